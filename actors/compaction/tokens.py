@@ -1,0 +1,112 @@
+"""Counting and cutting text with `o200k_base`, from the table shipped beside this file."""
+
+import binascii
+import functools
+import gzip
+from collections.abc import Iterator
+from importlib import resources
+
+import tiktoken
+
+from recentd.protocol.messages import Reading
+
+MESSAGE_FRAMING = 4  # three separators and the role
+REQUEST_FRAMING = 3
+CALL_FRAMING = 3
+MEDIA_TOKENS = {"thumbnail": 85, "image": 1_600, "audio": 1_000, "file": 2_500}
+OPAQUE_CHARS_PER_TOKEN = 4
+
+# tiktoken slows down, and in the end panics, on very long runs of one kind of character.
+_PIECE_CHARS = 16_384
+_SPLIT_PATTERN = "|".join(
+    [
+        r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+        r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+        r"\p{N}{1,3}",
+        r" ?[^\s\p{L}\p{N}]+[\r\n/]*",
+        r"\s*[\r\n]+",
+        r"\s+(?!\S)",
+        r"\s+",
+    ]
+)
+
+
+@functools.cache
+def encoding() -> tiktoken.Encoding:
+    table = gzip.decompress((resources.files(__package__) / "vocab" / "o200k_base.tiktoken.gz").read_bytes())
+    ranks = {binascii.a2b_base64(token): rank for rank, token in enumerate(table.split()[::2])}
+    return tiktoken.Encoding("o200k_base", pat_str=_SPLIT_PATTERN, mergeable_ranks=ranks, special_tokens={})
+
+
+def count(text: str) -> int:
+    if len(text) <= _PIECE_CHARS:
+        return len(encoding().encode_ordinary(text)) if text else 0
+    return sum(count(piece) for piece in _pieces(text))
+
+
+def count_up_to(text: str, most: int) -> int:
+    """The count, or some number above `most`, at a cost that `most` bounds."""
+    total = 0
+    for piece in _pieces(text):
+        total += count(piece)
+        if total > most:
+            break
+    return total
+
+
+def count_message(reading: Reading) -> int:
+    total = MESSAGE_FRAMING + count(reading.text) + reading.opaque // OPAQUE_CHARS_PER_TOKEN
+    if reading.name:
+        total += 1 + count(reading.name)
+    for call in reading.calls:
+        total += CALL_FRAMING + count(call.id) + count(call.name) + count(call.arguments)
+    for result in reading.results:
+        total += CALL_FRAMING + count(result.call_id) + count(result.text)
+    for media in reading.media:
+        total += MEDIA_TOKENS[media.kind]
+    for text in reading.unread:
+        total += count(text)
+    return total
+
+
+def clip(text: str, most: int, marker: str = " […] ") -> str:
+    """`text` if it is within `most` tokens, else its head and tail around `marker`, within `most`."""
+    if count_up_to(text, most) <= most:
+        return text
+    spare = most - count(marker)
+    while spare > 0:
+        start = _edge(text, spare - spare // 3, from_end=False)
+        clipped = start + marker + _edge(text[len(start) :], spare // 3, from_end=True)
+        excess = count(clipped) - most  # tokens can merge differently across the joins
+        if excess <= 0:
+            return clipped
+        spare -= excess
+    return marker.strip() if count(marker.strip()) <= most else ""
+
+
+def _edge(text: str, most: int, *, from_end: bool) -> str:
+    """About `most` tokens from one end of `text`."""
+    if most <= 0:
+        return ""
+    reach = most * 8  # few texts have longer tokens, and those that do lose nothing of value
+    sample = text[-reach:] if from_end else text[:reach]
+    tokens = [token for piece in _pieces(sample) for token in encoding().encode_ordinary(piece)]
+    return encoding().decode(tokens[-most:] if from_end else tokens[:most], errors="ignore")
+
+
+def _pieces(text: str) -> Iterator[str]:
+    start = 0
+    while len(text) - start > _PIECE_CHARS:
+        end = _token_boundary(text, start + _PIECE_CHARS)
+        yield text[start:end]
+        start = end
+    yield text[start:]
+
+
+def _token_boundary(text: str, limit: int) -> int:
+    """A place shortly before `limit` that no token spans; `limit` itself, a token off at worst, if there is none."""
+    for at in range(limit, limit - 1_024, -1):
+        before, after = text[at - 1], text[at]
+        if (after == " " and not before.isspace()) or (before.isalnum() and after in '\n,"/，。、'):
+            return at
+    return limit

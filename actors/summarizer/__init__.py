@@ -1,0 +1,1 @@
+"""What turns messages into a memo: a model over HTTP, or the built-in digest."""

@@ -1,0 +1,67 @@
+"""What a compression job asks of a summariser, and how that can fail."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+import attrs
+
+from recentd.protocol.replies import Usage
+from recentd.storage.records import Entry
+
+
+class SummaryError(Exception):
+    """No acceptable summary. The message holds no conversation text and no key, so it may be logged."""
+
+
+class EndpointFault(SummaryError):
+    """A fault that any input would have met: it opens the shared breaker."""
+
+    def __init__(self, message: str, *, retry_after: float | None = None, lasting: bool = False) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.lasting = lasting  # a bad key or no credit: the job's other attempts are pointless
+
+
+class InputFault(SummaryError):
+    """A fault of this input: it counts against its conversation."""
+
+
+@attrs.frozen
+class Assignment:
+    memo: str  # the memo so far, or ""
+    task: str  # the first user message, or ""
+    entries: Sequence[Entry]
+    max_tokens: int
+    now: str  # ISO 8601
+    instructions: str = ""
+    detailed: bool = False
+    ageing: bool = False
+
+
+@attrs.define
+class Work:
+    """A job's means and its running account, which outlive a failure or a cancellation."""
+
+    # Enter around each request. It waits for the breaker and a slot, and learns from what the body raises.
+    gate: Callable[[], AbstractAsyncContextManager[None]]
+    attempts: int = 0
+    usage: Usage = attrs.Factory(Usage)
+    segments: dict[bytes, str] = attrs.Factory(dict)  # finished partial summaries, by a hash of their request
+
+
+class Summarizer(Protocol):
+    @property
+    def description(self) -> str:
+        """For `status`: holds no key."""
+
+    @property
+    def local(self) -> bool:
+        """True for the built-in digest, which needs no gate and never leaves a context degraded."""
+
+    @property
+    def batch_tokens(self) -> int:
+        """How much history one call of `summarize` should be given at most."""
+
+    async def summarize(self, assignment: Assignment, work: Work) -> str:
+        """The new memo, within `max_tokens`. Makes its own retries, within its own deadline. Raises SummaryError."""

@@ -1,0 +1,20 @@
+"""The stated limits. Past one, the daemon answers `too_large` or `overloaded` and names it."""
+
+MIB = 1 << 20
+
+MAX_FRAME_BYTES = 64 * MIB
+MAX_MESSAGE_BYTES = 48 * MIB
+MAX_CONTEXT_BYTES = 56 * MIB  # media cost few tokens, so a window is bounded in bytes too
+MAX_PAGE_BYTES = 8 * MIB  # a page of history ends with the message that passes this
+MAX_PAGE_ITEMS = 10_000
+MAX_BATCH_MESSAGES = 1_000_000
+MAX_NESTING = 100
+MAX_NAME_CHARS = 1_000
+MAX_KEY_CHARS = 1_000
+MAX_QUERY_CHARS = 100_000
+MAX_INSTRUCTION_CHARS = 4_000
+MAX_PINS = 10_000
+MAX_CONNECTIONS = 4_096
+
+assert MAX_MESSAGE_BYTES < MAX_CONTEXT_BYTES < MAX_FRAME_BYTES
+assert MAX_PAGE_BYTES + MAX_MESSAGE_BYTES < MAX_FRAME_BYTES

@@ -1,0 +1,238 @@
+"""One reader for every provider's messages. Shapes are told apart by their fields."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from recentd.protocol.errors import BadRequest
+
+Message = dict[str, Any]
+Role = Literal["system", "user", "assistant", "tool"]
+Shape = Literal["chat", "function", "anthropic", "responses"]
+MediaKind = Literal["image", "thumbnail", "audio", "file"]
+
+ROLES: dict[str, Role] = {
+    "system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool",
+    "function": "tool",
+}  # fmt: skip
+MEDIA_KINDS: dict[str, MediaKind] = {
+    "image": "image", "image_url": "image", "input_image": "image", "computer_screenshot": "image",
+    "input_audio": "audio", "audio": "audio", "audio_url": "audio",
+    "file": "file", "input_file": "file", "document": "file", "video_url": "file",
+}  # fmt: skip
+TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
+SIGNED_PARTS = frozenset({"thinking", "redacted_thinking"})
+THINKING_FIELDS = frozenset({"reasoning", "reasoning_content"})
+ARGUMENT_FIELDS = ("arguments", "input", "action", "operation")
+# Fields that say what a thing is, and that no model reads as text.
+STRUCTURE = frozenset({"role", "type", "id", "status", "name", "call_id", "tool_call_id", "cache_control"})
+_OPAQUE_FIELDS = frozenset({"signature", "encrypted_content", "thought_signature"})
+
+_unpack = msgspec.msgpack.Decoder().decode
+_to_json = msgspec.json.Encoder().encode
+
+
+class Call(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str  # JSON text, as a rule; a model may have written anything
+    shape: Shape
+    kind: str = ""  # the Responses item type
+
+
+class Result(Struct, frozen=True):
+    call_id: str
+    text: str
+    shape: Shape
+
+
+class Media(Struct, frozen=True):
+    kind: MediaKind
+    part: dict[str, Any]
+
+
+class Reading(Struct):
+    """What a message holds, whatever its shape. A user message that holds only results has the role `tool`."""
+
+    role: Role
+    name: str = ""
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    results: tuple[Result, ...] = ()
+    media: tuple[Media, ...] = ()
+    unread: tuple[str, ...] = ()  # sent, but not conversation: thinking, unknown blocks and fields
+    opaque: int = 0  # characters of signatures and encrypted reasoning
+    signed: bool = False  # holds thinking that is bound to everything before it
+    item: bool = False  # one of the several Responses items that make up a model's turn
+
+
+def read_packed(packed: bytes) -> Reading:
+    """Reads a stored message."""
+    return read(_unpack(packed))
+
+
+def read(message: Message) -> Reading:
+    """Raises BadRequest for what is no chat message."""
+    role, content = message.get("role"), message.get("content")
+    if role is None:
+        return _read_item(message)
+    if not isinstance(role, str) or role not in ROLES:
+        raise BadRequest(f"`role` must be one of {', '.join(ROLES)}")
+    reading = Reading(ROLES[role])
+    if len(message) == 2 and isinstance(content, str) and reading.role != "tool":
+        reading.text = content
+        return reading
+    if not isinstance(content, str | list | None):
+        raise BadRequest("`content` must be text, a list of parts or null")
+
+    reading.name = _text(message.get("name"))
+    reading.item = role == "assistant" and message.get("type") == "message"
+    reading.text = _read_content(content, reading)
+    if role == "tool":
+        reading.results = (Result(_text(message.get("tool_call_id")), reading.text, "chat"),)
+    elif role == "function":
+        reading.results = (Result(reading.name, reading.text, "function"),)
+    if reading.role == "tool":
+        reading.text = ""
+    elif role == "user" and reading.results and all(part_type(part) == "tool_result" for part in content or ()):
+        reading.role = "tool"
+
+    for field, value in message.items():
+        if field == "content" or field in STRUCTURE or not value:
+            continue
+        if field == "tool_calls" and role == "assistant":
+            _read_chat_calls(value, reading)
+        elif field == "function_call" and role == "assistant" and isinstance(value, dict):
+            name = _text(value.get("name"))
+            reading.calls += (Call(name, name, _text(value.get("arguments")), "function"),)
+        elif field == "refusal":
+            reading.text += _text(value)
+        else:
+            _read_unknown(field, value, reading)
+    return reading
+
+
+def part_type(part: object) -> str:
+    kind = part.get("type") if isinstance(part, dict) else None
+    return kind if isinstance(kind, str) else ""
+
+
+def is_media(part: dict[str, Any]) -> bool:
+    # A document given as plain text costs what its text costs.
+    return part_type(part) in MEDIA_KINDS and part_type(part.get("source")) not in ("text", "content")
+
+
+def call_body(call: dict[str, Any]) -> dict[str, Any]:
+    """The part of a chat tool call that holds its name and arguments."""
+    body = call.get("function") or call.get("custom")
+    return body if isinstance(body, dict) else {}
+
+
+def _read_content(content: object, reading: Reading, *, nested: bool = False) -> str:
+    """Returns the text of `content`, and adds all else in it to `reading`."""
+    if isinstance(content, dict) and is_media(content):
+        content = [content]
+    if not isinstance(content, list):
+        return _text(content)
+    texts, calls, results, media, unread = [], [], [], [], []
+    for part in content:
+        kind = part_type(part)
+        if isinstance(part, str):
+            texts.append(part)
+        elif kind in TEXT_PARTS:
+            texts.append(_text(part.get("text")))
+            if len(part) > 2:
+                _read_other_fields(part, ("text",), reading)
+        elif kind == "refusal":
+            texts.append(_text(part.get("refusal")))
+        elif kind == "tool_use" and reading.role == "assistant" and not nested:
+            calls.append(Call(_text(part.get("id")), _text(part.get("name")), _text(part.get("input")), "anthropic"))
+            _read_other_fields(part, ("input",), reading)
+        elif kind == "tool_result" and reading.role == "user" and not nested:
+            text = _read_content(part.get("content"), reading, nested=True)
+            results.append(Result(_text(part.get("tool_use_id")), text, "anthropic"))
+            _read_other_fields(part, ("content", "tool_use_id", "is_error"), reading)
+        elif kind in SIGNED_PARTS and not nested:
+            reading.signed = True
+            reading.opaque += len(_text(part.get("signature"))) + len(_text(part.get("data")))
+            unread.append(_text(part.get("thinking")))
+        elif kind and is_media(part):
+            source = part.get("image_url")
+            detail = (source if isinstance(source, dict) else part).get("detail")
+            media.append(Media("thumbnail" if detail == "low" else MEDIA_KINDS[kind], part))
+        else:
+            unread.append(_text(_without_opaque(part, reading)))
+    reading.calls += tuple(calls)
+    reading.results += tuple(results)
+    reading.media += tuple(media)
+    reading.unread += tuple(unread)
+    return "\n".join(texts)
+
+
+def _read_chat_calls(calls: object, reading: Reading) -> None:
+    if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
+        raise BadRequest("`tool_calls` must be a list of objects")
+    found = []
+    for call in calls:
+        body = call_body(call)
+        arguments = _text(body.get("arguments", body.get("input")))
+        found.append(Call(_text(call.get("id")), _text(body.get("name")), arguments, "chat"))
+        _read_other_fields(call, ("function", "custom", "index") if body else (), reading)
+        _read_other_fields(body, ("arguments", "input"), reading)
+    reading.calls += tuple(found)
+
+
+def _read_item(item: Message) -> Reading:
+    """A Responses item that is no message: a call, its output, reasoning, or the record of a hosted tool."""
+    kind, call_id = part_type(item), item.get("call_id")
+    if not kind or kind == "message" or kind in ("human", "ai", *ROLES):
+        raise BadRequest("a message needs a `role`, or the `type` of a Responses item")
+    if kind.endswith("_output") and isinstance(call_id, str):
+        reading = Reading("tool")
+        reading.results = (Result(call_id, _read_content(item.get("output"), reading, nested=True), "responses"),)
+        known: tuple[str, ...] = ("output",)
+    elif kind.endswith("_call") and isinstance(call_id, str):
+        known = tuple(field for field in ARGUMENT_FIELDS if field in item)[:1]
+        arguments = _text(item[known[0]]) if known else ""
+        call = Call(call_id, _text(item.get("name")) or kind, arguments, "responses", kind)
+        reading = Reading("assistant", calls=(call,), item=True)
+    elif kind == "image_generation_call":
+        reading, known = Reading("assistant", media=(Media("image", item),), item=True), ("result",)
+    else:
+        reading, known = Reading("assistant", name=_text(item.get("name")), item=True), ()
+    _read_other_fields(item, known, reading)
+    return reading
+
+
+def _read_other_fields(source: dict[str, Any], known: tuple[str, ...], reading: Reading) -> None:
+    for field, value in source.items():
+        if value and field not in STRUCTURE and field not in known:
+            _read_unknown(field, value, reading)
+
+
+def _read_unknown(field: str, value: object, reading: Reading) -> None:
+    if field in THINKING_FIELDS and isinstance(value, str):
+        reading.unread += (value,)
+    elif field == "audio" and isinstance(value, dict):
+        reading.media += (Media("audio", value),)
+    elif rest := _without_opaque({field: value}, reading):
+        reading.unread += (_text(rest),)
+
+
+def _without_opaque(value: Any, reading: Reading) -> Any:
+    if isinstance(value, list):
+        return [_without_opaque(element, reading) for element in value]
+    if not isinstance(value, dict):
+        return value
+    if is_media(value):
+        reading.media += (Media(MEDIA_KINDS[value["type"]], value),)
+        return None
+    reading.opaque += sum(len(_text(value[field])) for field in _OPAQUE_FIELDS & value.keys())
+    return {field: _without_opaque(inner, reading) for field, inner in value.items() if field not in _OPAQUE_FIELDS}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    return "" if value is None else _to_json(value).decode()

@@ -1,0 +1,127 @@
+"""What a client may send. `op` selects the type; unknown fields are refused."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Raw, Struct
+
+from recentd.protocol import limits
+
+Name = Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_CHARS)]
+Seq = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+PageSize = Annotated[int, Meta(ge=1, le=limits.MAX_PAGE_ITEMS)]
+Query = Annotated[str, Meta(max_length=limits.MAX_QUERY_CHARS)]
+Key = Annotated[str, Meta(min_length=1, max_length=limits.MAX_KEY_CHARS)]
+Wait = Annotated[float, Meta(ge=0, le=3600)]
+Cursor = Annotated[str, Meta(max_length=200)]
+
+
+class Request(Struct, tag_field="op", tag=str.lower, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    id: int | str = 0
+
+
+class ConversationRequest(Request, kw_only=True):
+    conversation: Name
+
+
+class Configure(ConversationRequest, kw_only=True):
+    policy: dict[str, Any] = {}
+
+
+class Append(ConversationRequest, kw_only=True):
+    messages: list[Raw]  # each one msgpack map, stored as it came
+    key: Key | None = None
+    times: list[str] | None = None
+    pin: bool = False
+    input_tokens: Annotated[int, Meta(ge=0, le=10**9)] | None = None
+
+
+class Context(ConversationRequest, kw_only=True):
+    wait: Wait | None = None
+    cursor: Cursor | None = None
+    query: Query | None = None
+
+
+class Turn(Append, kw_only=True):
+    wait: Wait | None = None
+    cursor: Cursor | None = None
+    query: Query | None = None
+
+
+class Sync(Context, kw_only=True):
+    messages: list[Raw]
+    skip: tuple[Seq, Seq] | None = None  # first and last seq left out of `messages`, vouched for by `cursor`
+
+
+class Compact(ConversationRequest, kw_only=True):
+    instructions: Annotated[str, Meta(max_length=limits.MAX_INSTRUCTION_CHARS)] | None = None
+    detailed: bool = False
+    summary: str | None = None
+    covered: Seq | None = None  # the last message that `summary` covers; 0 for a memo from before message 1
+
+
+class History(ConversationRequest, kw_only=True):
+    after: Seq = 0  # with `displaced`, the number of entries already read
+    limit: PageSize = 1_000
+    displaced: bool = False
+
+
+class Memos(ConversationRequest, kw_only=True):
+    """Every stored memo, oldest first."""
+
+    after: Annotated[int, Meta(ge=-1, le=2**31 - 1)] = -1  # the `covered` of the last one read
+    limit: Annotated[int, Meta(ge=1, le=100)] = 100
+
+
+class Search(ConversationRequest, kw_only=True):
+    query: Query
+    limit: Annotated[int, Meta(ge=1, le=1_000)] = 10
+
+
+class Pin(ConversationRequest, kw_only=True):
+    seq: Seq
+
+
+class Unpin(ConversationRequest, kw_only=True):
+    seq: Seq
+
+
+class Rewind(ConversationRequest, kw_only=True):
+    seq: Seq
+
+
+class Fork(ConversationRequest, kw_only=True):
+    to: Name
+    seq: Seq | None = None
+
+
+class Jobs(ConversationRequest, kw_only=True):
+    limit: PageSize = 20
+
+
+class Close(ConversationRequest, kw_only=True):
+    pass
+
+
+class Delete(ConversationRequest, kw_only=True):
+    seq: Seq | None = None  # delete only if this is still the last message, else `conflict`
+
+
+class Status(Request, kw_only=True):
+    conversation: Name | None = None
+
+
+class List(Request, kw_only=True):
+    conversation: Name | None = None  # only names that start with this
+    after: Name | None = None
+    limit: PageSize = 1_000
+    details: bool = False
+
+
+class Watch(Request, kw_only=True):
+    conversation: Name | None = None
+
+
+AnyRequest = (
+    Configure | Append | Context | Turn | Sync | Compact | History | Memos | Search | Pin | Unpin | Rewind | Fork
+    | Jobs | Close | Delete | Status | List | Watch
+)  # fmt: skip

@@ -1,0 +1,1 @@
+"""The command line, load tests and the fake model."""

@@ -1,0 +1,206 @@
+"""What is stored, and the writes that change it. Structs are stored as msgpack maps, so fields may be added."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from recentd.protocol.replies import JobRecord
+
+
+class Entry(Struct, frozen=True, gc=False):
+    seq: int
+    time: str  # ISO 8601, as the caller gave it
+    tokens: int
+    message: bytes  # msgpack, as the caller gave it
+
+
+class Memo(Struct, frozen=True):
+    """A summary of messages `1..covered`."""
+
+    covered: int
+    text: str
+    aged: float  # when a summariser was last asked to set outdated matter apart
+
+
+class Calibration(Struct, frozen=True):
+    """How the provider's counts relate to ours: theirs = scale * ours + offset."""
+
+    scale: float
+    offset: int
+    ours: int  # the last report
+    theirs: int
+    evidence: float  # how many of our tokens `scale` rests on
+
+
+class Settings(Struct, frozen=True, omit_defaults=True):
+    """The small, durable facts of a conversation."""
+
+    generation: int  # new after a rewind or a re-creation
+    choices: dict[str, Any] = {}  # the policy keys that it set itself
+    system: int = 0  # how many system messages lead it
+    first_user: int = 0
+    pins: tuple[int, ...] = ()
+    thinking_from: int = 0  # signed thinking before this seq is left out
+    revision: int = 0  # rises when a message that was already served changes outside a step
+    recalled: bool = False  # the last context held a recall block that the next will lack
+    calibration: Calibration | None = None
+
+
+class Identifier(Struct, frozen=True, array_like=True, gc=False):
+    """A line of the ledger."""
+
+    text: str
+    first: int  # the seq where it was first seen
+    last: int
+    used: bool  # it appeared in a tool call
+    tokens: int
+
+
+class Excerpt(Struct, frozen=True, omit_defaults=True):
+    """A message as the opening shows it."""
+
+    seq: int
+    text: str
+    media: tuple[dict[str, Any], ...] = ()
+    media_tokens: int = 0
+
+
+class Layout(Struct, frozen=True, omit_defaults=True):
+    """What a step fixes until the next one. The default is a window that has never stepped."""
+
+    start: int = 0  # the first verbatim message
+    covered: int = -1  # of the memo in the opening
+    opening: bytes = b""  # the opening user message, msgpack
+    parts: dict[str, int] = {}  # its tokens, by section
+    task: Excerpt | None = None
+    request: Excerpt | None = None
+    digest: str = ""  # stands in for the gap between `covered` and `start`
+    ledger: tuple[Identifier, ...] = ()
+    clips: tuple[Entry, ...] = ()  # shown in place of the stored messages with the same seq
+    unfit: bool = False  # the fixed part leaves no room, so the window holds nothing
+    mark: int = 0  # tells this layout from others, in cursors
+
+
+class Trouble(Struct, frozen=True):
+    """A conversation's own failures to be summarised."""
+
+    failures: int
+    retry_at: float
+    error: str
+    generation: int  # these three describe the input that failed
+    covered: int
+    last: int
+
+
+class Outage(Struct, frozen=True):
+    """The state of the shared breaker. No failures means closed."""
+
+    failures: int = 0
+    retry_at: float = 0.0
+    not_before: float = 0.0  # the endpoint's own Retry-After
+    error: str | None = None
+
+
+class Head(Struct, frozen=True):
+    """Which conversation, as of which write. An `id` is never reused; 0 means not stored yet."""
+
+    name: str
+    id: int = 0
+    version: int = 0
+    created: float = 0.0
+
+
+class Stored(Struct, frozen=True):
+    """A conversation as it is loaded: its window, never its whole history."""
+
+    head: Head
+    last: int
+    updated: float
+    backlog: bool
+    settings: Settings
+    layout: Layout
+    memo: Memo | None  # the newest
+    entries: list[Entry]  # in order: system messages, pins, and all from `layout.start` on that has no clip
+    trouble: Trouble | None
+
+
+class Receipt(Struct, frozen=True):
+    """An idempotency key and what was stored under it. Both fields are hashes, so neither holds text."""
+
+    key: bytes
+    content: bytes
+    seq: int
+
+
+# Writes. `Store.commit` applies a group of them in one transaction.
+
+
+class Change(Struct, kw_only=True):
+    """One atomic change to a conversation, applied only if `head` still stands, in the order of the fields.
+
+    Gives the new Head; or None if `head` is stale (for id 0: if the name is taken); or, with nothing changed,
+    the earlier Receipt if `receipt.key` is known.
+    """
+
+    head: Head
+    time: float  # becomes `updated` if messages are added or removed, and `created` for id 0
+    last: int
+    backlog: bool
+    source: Head | None = None  # a fork: copy its messages and memos through `last`; None is given if it is stale
+    truncate: int | None = None  # drop messages, memos, receipts and index entries past this seq (at 0: every memo)
+    displace: bool = False  # keep the dropped messages among the displaced
+    replaced: tuple[Entry, ...] = ()  # overwritten in place; the old message joins the displaced
+    amended: tuple[Entry, ...] = ()  # overwritten in place, with the same text
+    entries: list[Entry] = []
+    receipt: Receipt | None = None
+    settings: Settings | None = None  # None leaves it as it is
+    layout: Layout | None = None
+    memo: Memo | None = None  # becomes the newest: any memo that covers as much or more is dropped
+    job: JobRecord | None = None  # as for JobNote
+
+
+class Check(Struct):
+    """Changes nothing. Gives `head` if it still stands, else None."""
+
+    head: Head
+
+
+class Erase(Struct):
+    """Removes a conversation and every trace of its text. Gives `head`, or None if that is stale."""
+
+    head: Head
+
+
+class JobNote(Struct):
+    """Adds or updates a job record, of which the newest MAX_JOB_RECORDS are kept.
+
+    A running record takes or renews the conversation's lease and sets its backlog flag; any other gives the lease
+    up. Gives False, with nothing changed, if the conversation is gone or another daemon holds the lease.
+    """
+
+    conversation: int
+    job: JobRecord
+
+
+class TroubleNote(Struct):
+    conversation: int
+    trouble: Trouble | None
+
+
+class OutageNote(Struct):
+    outage: Outage
+
+
+class IndexBatch(Struct):
+    """Adds messages `after + 1 ..` to the search index. Gives False if they or the index have changed since."""
+
+    conversation: int
+    epoch: int  # the conversation's count of truncations and replacements when the messages were read
+    after: int
+    terms: list[str]  # one for each message
+
+
+Write = Change | Check | Erase | JobNote | TroubleNote | OutageNote | IndexBatch
+
+MAX_JOB_RECORDS = 100
+LEASE_SECONDS = 15.0

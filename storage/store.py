@@ -1,0 +1,59 @@
+"""The store interface. Every method blocks; reads may run in several threads beside one `commit`.
+
+A method raises StorageFailed when the disk refuses, and Unavailable when the database cannot be reached.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from recentd.protocol.replies import JobRecord, Listing
+from recentd.storage.records import Entry, Memo, Outage, Stored, Write
+
+
+class CannotOpen(Exception):
+    """The store is damaged, newer than this program or out of reach. The message is one line that names it."""
+
+
+class Store(Protocol):
+    @property
+    def shared(self) -> bool:
+        """Whether other daemons write to it too."""
+
+    @property
+    def address(self) -> str:
+        """Where it is, fit for logs."""
+
+    def commit(self, writes: Sequence[Write]) -> list[Any]:
+        """Applies all of `writes` durably, or none. Returns what each one gives."""
+
+    def load(self, name: str) -> Stored | None: ...
+
+    def entries(
+        self, conversation: int, first: int, last: int, *, max_bytes: int, newest: bool = False
+    ) -> list[Entry]:
+        """Messages `first..last`, in order, up to and including the one that passes `max_bytes`.
+
+        With `newest`, the bytes are counted back from `last`.
+        """
+
+    def displaced(self, conversation: int, skip: int, limit: int, *, max_bytes: int) -> tuple[list[Entry], bool]:
+        """A page of what `sync` replaced, in the order of its replacing, and whether there is more."""
+
+    def memo(self, conversation: int, through: int) -> Memo | None:
+        """The newest memo that covers nothing past `through`."""
+
+    def memos(self, conversation: int, after: int, limit: int) -> list[Memo]:
+        """Memos with `covered` above `after`, oldest first."""
+
+    def jobs(self, conversation: int, limit: int) -> list[JobRecord]:
+        """Newest first. A record left running by a daemon that died reads as `interrupted`."""
+
+    def listings(self, prefix: str, after: str | None, limit: int) -> list[Listing]:
+        """Conversations whose names start with `prefix`, in code point order."""
+
+    def backlog(self) -> list[str]:
+        """The conversations flagged for catch-up whose lease nobody holds."""
+
+    def outage(self) -> Outage: ...
+
+    def close(self) -> None: ...
