@@ -1,0 +1,3 @@
+from recentd.scripts.cli import main
+
+main()

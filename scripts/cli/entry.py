@@ -1,0 +1,93 @@
+"""Finds the command to run, and turns whatever stops it into one line and an exit status."""
+
+import signal
+import sys
+from difflib import get_close_matches
+from pkgutil import resolve_name
+from typing import NoReturn
+
+import click
+
+from recentd.protocol.errors import RecentdError
+from recentd.scripts.cli.text import one_line
+
+# Only the command that runs is imported, so that `recentd status` does not pay for the daemon's libraries.
+SECTIONS = {
+    "Run": {
+        "serve": ("cli.serve", "Run the daemon."),
+        "demo": ("cli.demo", "Watch a conversation being compacted. Needs no key and no file."),
+        "check": ("check", "Try the configured model with one real summary."),
+    },
+    "Look": {
+        "status": ("cli.status", "Show the daemon's health and counters."),
+        "top": ("cli.top", "Show live conversations, jobs and the breaker as they change."),
+        "watch": ("cli.watch", "Print events as they happen."),
+        "list": ("cli.browse", "List conversations."),
+        "show": ("cli.show", "Show a conversation's window, or its messages."),
+        "search": ("cli.browse", "Search a conversation's whole history."),
+        "jobs": ("cli.browse", "List recent summary jobs."),
+    },
+    "Manage": {
+        "import": ("cli.importing", "Store conversations from files."),
+        "export": ("cli.exporting", "Write conversations to files."),
+        "backup": ("cli.upkeep", "Copy a running daemon's store."),
+        "prune": ("cli.upkeep", "Delete conversations by age."),
+        "call": ("cli.call", "Send one request: JSON in, JSON out."),
+    },
+    "Measure": {
+        "replay": ("cli.replay", "Play transcripts as an application would."),
+        "quality": ("quality", "Measure what survives compaction."),
+        "loadtest": ("loadtest.command", "Measure throughput and latency."),
+        "compare": ("loadtest.command", "Compare the daemon with a baseline."),
+    },
+}
+MODULES = {name: module for section in SECTIONS.values() for name, (module, _) in section.items()}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in MODULES:
+            command: click.Command = resolve_name(f"recentd.scripts.{MODULES[cmd_name]}:{cmd_name}_command")
+            return command
+        if ctx.resilient_parsing:
+            return None
+        near = get_close_matches(cmd_name, MODULES, n=1)
+        advice = f"did you mean {near[0]!r}?" if near else "see `recentd --help`"
+        raise click.UsageError(f"no command {cmd_name!r}; {advice}")
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, MODULES))
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, (_, text) in section.items()])
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="recentd", message="recentd %(version)s")
+def cli() -> None:
+    """Keeps LLM conversations within a token budget, without stalling a turn or losing a message."""
+
+
+def main() -> NoReturn:
+    try:
+        status = cli.main(prog_name="recentd", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = error.exit_code
+    except click.ClickException as error:
+        status = _complain(error.format_message(), error.exit_code)
+    except RecentdError as error:
+        status = _complain(error.message)
+    except OSError as error:
+        status = _complain(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+    except click.Abort:
+        status = 128 + signal.SIGINT
+    sys.exit(status)
+
+
+def _complain(message: str, status: int = 1) -> int:
+    click.echo(f"recentd: {one_line(message)}", err=True)
+    return status
