@@ -52,7 +52,7 @@ class Identifier(Struct, frozen=True, array_like=True, gc=False):
     text: str
     first: int  # the seq where it was first seen
     last: int
-    used: bool  # it appeared in a tool call
+    weight: float  # of its weightiest mention
     tokens: int
 
 

@@ -1,0 +1,76 @@
+"""Finding the strings that must be quoted exactly to be of any use: paths, URLs, ids, codes and names in code."""
+
+import re
+
+import msgspec
+
+MAX_CHARS = 200
+MAX_JSON_CHARS = 256 * 1024
+
+# Scripts without spaces end an identifier, except inside a path.
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_LETTER = rf"[^\W{_UNSPACED}]"
+_CANDIDATE = re.compile(
+    rf"""
+    [a-z]{{2,12}}+://[^\s<>"'`()\[\]{{}}|\\\u3000-\u303f\uff00-\uffef]++
+    | (?:[A-Za-z]:\\|[~.]{{0,2}}+/|[.@\#]|--)?+ {_LETTER}++
+      (?: [/\\][.@]?+\w++(?=[-./\\]\w) | (?:[-.@+]|[/\\][.@]?+|(?<=\d):(?=\d\d)) {_LETTER}++ )*+
+    """,
+    re.VERBOSE,
+)
+# The first kind that matches says how much an identifier is worth.
+_KINDS = {
+    "address": (1.0, r"[a-z]+://.+|[^@]+@.+\..+"),
+    "path": (1.0, r"(?:[~.]*/|[A-Za-z]:\\).*[/\\].*|.*[/\\].*\.[A-Za-z]\w{0,7}"),
+    "moment": (0.1, r"(?:\d{4}-\d\d-\d\dT)?\d\d?:\d\d.*"),
+    "date": (0.7, r"\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{2,4}"),
+    "quantity": (0.0, r"\d+[.-]\d+|\d{1,4}|\d{1,4}-?[a-z]{1,7}|(?:[A-Za-z]\.)+[A-Za-z]"),
+    "code": (1.0, r"(?=.*\d).{4,}|\#\d+"),
+    "file": (0.5, r".*\.[a-z]{1,4}|\.[a-z][\w.-]+"),
+    "folder": (0.4, r".*/.*/.*|[~.@]*/.{3,}|.*[-_@].*/.*|.*/.*[-_].*"),
+    "capitals": (0.4, r"[A-Z]{5,}"),
+    "symbol": (0.15, r".*[^\W_][_.]+[^\W_].*|.*[a-z][A-Z].*|--.{3,}|[A-Z]{3,4}|.*-.*-.*"),
+}
+_KIND = re.compile("|".join(f"(?P<{name}>{pattern})" for name, (_, pattern) in _KINDS.items()))
+_WORTH: dict[str | None, float] = {name: worth for name, (worth, _) in _KINDS.items()}
+# Most words are plain ones with punctuation around them.
+_NOT_PLAIN = re.compile(r" (?![^\w\s/.@-]*+[A-Za-z]?+[a-z]*+(?:['’][a-z]{1,2}+)?+[^\w\s]*+ )(\S++)")
+_RUNS = re.compile(r"[\W_]+")
+_decode_json = msgspec.json.Decoder(float_hook=str).decode
+
+
+def find_identifiers(text: str) -> dict[str, float]:
+    """Each identifier in `text`, with its worth from 0 to 1."""
+    words = [word for word in text.split() if not (word.isalpha() and word.islower())]
+    unusual = _NOT_PLAIN.findall(f" {' '.join(words)} ")
+    found = {}
+    for candidate in dict.fromkeys(_CANDIDATE.findall(" ".join(dict.fromkeys(unusual)))):
+        name = candidate.rstrip(".,;:!?*")
+        if 3 <= len(name) <= MAX_CHARS and (kind := _KIND.fullmatch(name)) and (worth := _WORTH[kind.lastgroup]):
+            found[name] = worth
+    return found
+
+
+def shape(identifier: str) -> tuple[str, int]:
+    """Equal for identifiers that look like members of one series."""
+    return "".join(_RUNS.findall(identifier)), 0 if "/" in identifier else len(identifier)
+
+
+def json_values(text: str) -> str:
+    """If `text` is a JSON object or array, what it holds, unescaped and without field names. Otherwise `text`."""
+    if not text.startswith(("{", "[")) or len(text) > MAX_JSON_CHARS:
+        return text
+    try:
+        pending = [_decode_json(text)]
+    except (msgspec.DecodeError, RecursionError):
+        return text
+    values = []
+    for value in pending:
+        if isinstance(value, dict):
+            pending += value.values()
+            values += [key for key in value if not key.replace("_", "").isalpha()]  # maps are often keyed by id
+        elif isinstance(value, list):
+            pending += value
+        else:
+            values.append(str(value))
+    return "\n".join(values)

@@ -1,0 +1,96 @@
+"""The ledger: the exact identifiers of messages that have left the window, chosen without a model."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from recentd.actors.compaction.identifiers import find_identifiers, json_values, shape
+from recentd.actors.compaction.tokens import count
+from recentd.protocol.messages import read_packed
+from recentd.storage.records import Entry, Identifier
+
+# What one mention is worth, by where it stands.
+IN_CALL = 8.0
+FROM_USER = 6.0
+FROM_ASSISTANT = 2.0
+IN_RESULT = 1.0
+
+HALF_LIFE = 20  # the age, in messages, at which a mention is worth half
+
+# Bounds on one update. What lies beyond them would lose to what lies within.
+MAX_MESSAGES = 2_000
+MAX_CHARS = 512 * 1024
+MAX_TEXT_CHARS = 64 * 1024
+
+
+def update_ledger(ledger: Sequence[Identifier], leaving: Sequence[Entry], max_tokens: int) -> tuple[Identifier, ...]:
+    """The best of `ledger` and of the identifiers in `leaving`, best first. An entry may be given more than once."""
+    known = {line.text: line for line in ledger}
+    for seq, text, weight in _mentions(leaving):
+        if (line := known.get(text)) is None:
+            known[text] = Identifier(text, seq, seq, weight, 0)
+        else:
+            known[text] = Identifier(
+                text, min(line.first, seq), max(line.last, seq), max(line.weight, weight), line.tokens
+            )
+    now = max((line.last for line in known.values()), default=0)
+    ranked = sorted(known.values(), key=lambda line: (-line.weight / (HALF_LIFE + now - line.last), line.text))
+    return _fitting(ranked, max_tokens)
+
+
+def rewind_ledger(ledger: Sequence[Identifier], seq: int) -> tuple[Identifier, ...]:
+    """What still holds when only messages `1..seq` are left."""
+    return tuple(replace(line, last=min(line.last, seq)) for line in ledger if line.first <= seq)
+
+
+def ledger_text(ledger: Sequence[Identifier]) -> str:
+    return " ".join(line.text for line in ledger)
+
+
+def _mentions(leaving: Sequence[Entry]) -> Iterator[tuple[int, str, float]]:
+    unread = MAX_CHARS
+    for entry in sorted(leaving, key=lambda entry: -entry.seq)[:MAX_MESSAGES]:
+        for text, weight in _sources(entry):
+            if len(text) > MAX_TEXT_CHARS:
+                text = _ends(text)
+            unread -= len(text)
+            if found := find_identifiers(text):
+                # One of forty look-alikes in a listing matters less than one that stands alone.
+                shapes = [shape(name) for name in found]
+                crowd = Counter(shapes)
+                for (name, worth), form in zip(found.items(), shapes, strict=True):
+                    yield entry.seq, name, weight * worth / crowd[form] ** 0.5
+            if unread <= 0:
+                return
+
+
+def _sources(entry: Entry) -> Iterator[tuple[str, float]]:
+    reading = read_packed(entry.message)
+    for call in reading.calls:
+        yield json_values(call.arguments), IN_CALL
+    if reading.text:
+        yield reading.text, FROM_ASSISTANT if reading.role == "assistant" else FROM_USER
+    for result in reading.results:
+        yield json_values(result.text), IN_RESULT
+
+
+def _ends(text: str) -> str:
+    """The head and tail of `text`, less the words that the cuts fall in."""
+    half = MAX_TEXT_CHARS // 2
+    return " ".join(text[:half].split()[:-1] + text[-half:].split()[1:])
+
+
+def _fitting(ranked: Sequence[Identifier], max_tokens: int) -> tuple[Identifier, ...]:
+    kept: list[Identifier] = []
+    spare, misses = max_tokens, 0
+    for line in ranked:
+        # No token spans the space between two lines, so their counts add up.
+        tokens = line.tokens or count(" " + line.text)
+        cost = tokens if kept else max(tokens, count(line.text))
+        if cost <= spare:
+            spare -= cost
+            kept.append(line if line.tokens else Identifier(line.text, line.first, line.last, line.weight, tokens))
+        elif (misses := misses + 1) > 8:
+            break
+    return tuple(kept)
