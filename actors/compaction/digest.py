@@ -1,0 +1,238 @@
+"""The built-in summariser: the most informative sentences, in order, under their dates and speakers.
+
+    [2027-01-02]
+    user: Never book a flight before 9am.
+    assistant called: search_flights({"origin":"JFK","destination":"SEA"})
+
+It runs on the event loop when the hard cap steps, so the work on each sentence is a handful of calls into C.
+"""
+
+import heapq
+import re
+import string
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from msgspec import Struct
+
+from recentd.actors.compaction import digest_words as words
+from recentd.actors.compaction.tokens import clip, count
+from recentd.actors.compaction.transcript import speaker
+from recentd.protocol.messages import read_packed
+from recentd.storage.records import Entry
+
+# How much of a text is read, from its two ends.
+_MESSAGE_CHARS = 64_000
+_RESULT_CHARS = 400
+_CALL_CHARS = 200
+_SENTENCE_CHARS = 320
+
+# What a sentence is worth, by its source. A model's memo is already distilled.
+_PERSON, _MEMO, _CALL, _ASSISTANT, _RESULT = 1.0, 2.0, 0.7, 0.55, 0.3
+_DIRECTIVE = 0.5  # added for a constraint or correction, however short; other sentences score below this
+_QUESTION = 0.6
+_RECENCY = 0.3  # how much more the last sentence is worth than the first
+_REPEATED = 0.15  # what is left of a sentence whose terms have all been chosen elsewhere
+_RESERVED = 1 / 4  # of the room is for new messages, however good the old lines are
+_MISSES = 6  # sentences that did not fit, after which the room counts as full
+
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_UNSPACED_PAIRS = re.compile(f"[{_UNSPACED}]{{2}}")
+_NOT_A_WORD = re.compile(f"[{_UNSPACED}\u00a0-\u00bf\u2000-\u303f\uff00-\uff20\U0001f000-\U0001faff\ufe0f]+")
+_FULL_STOP = re.compile(r"\. (?<!\b\w\. )(?<!\b[DMS][rst]\. )(?<!\bMrs\. )(?<!\bvs\. )(?<!\bNo\. )")
+_OTHER_STOP = re.compile("[。！？।؟]+[”’」』》）]?")
+_PIECE = re.compile(rf".{{1,{_SENTENCE_CHARS}}}(?:[ ，、]|$)|.{{{_SENTENCE_CHARS}}}")
+_HEADING = re.compile(r"\[\d{4}-\d\d-\d\d\]|#+ .{1,60}|\*\*[^*]{1,60}\*\*:?|[^:：]{1,40}[:：]")
+_DATE = re.compile(r"\[\d{4}-\d\d-\d\d\]")
+
+_BREAKS = string.punctuation.replace("_", "").encode()
+_TO_WORDS = bytes.maketrans(
+    string.ascii_uppercase.encode() + _BREAKS, string.ascii_lowercase.encode() + b" " * len(_BREAKS)
+)
+_TO_SHAPES = bytes.maketrans((string.ascii_uppercase + string.digits).encode(), b"A" * 26 + b"0" * 10)
+
+
+class _Line(Struct, gc=False):
+    heading: str  # a date, or a heading of a model's memo
+    label: str  # "user: ", or "" in a model's memo
+    text: str
+    worth: float
+    terms: frozenset[bytes | str] = frozenset()
+    directive: bool = False
+
+
+def digest(previous: str, entries: Sequence[Entry], max_tokens: int) -> str:
+    """The best of `previous` (a digest or a model's memo) and of `entries`, within `max_tokens`."""
+    if max_tokens <= 0:
+        return ""
+    lines = list(_lines_of_memo(previous))
+    first_new = len(lines)
+    lines += _lines_of_messages(entries)
+    ranked = _rank(lines)
+    choice = _Choice(lines, max_tokens)
+    if first_new:
+        choice.fill([rank for rank in ranked if -rank[1] >= first_new], spare=int(max_tokens * (1 - _RESERVED)))
+    choice.fill(ranked, spare=0)
+    if ranked and not choice.chosen:
+        best = lines[-ranked[0][1]]
+        return clip(best.label + best.text, max_tokens, "…")
+    return choice.text()
+
+
+def _lines_of_memo(memo: str) -> Iterator[_Line]:
+    heading, dated = "", False
+    for line in memo.splitlines():
+        line = line.strip()
+        label, colon, text = line.partition(": ")
+        if len(line) < 70 and not (dated and colon) and _HEADING.fullmatch(line):
+            heading, dated = line, bool(_DATE.match(line))
+        elif dated and colon:
+            yield _Line(heading, label + colon, text, _worth(label))
+        elif len(line) <= _SENTENCE_CHARS:
+            yield _Line(heading, "", line, _MEMO)
+        else:
+            yield from (_Line(heading, "", sentence, _MEMO) for sentence in _sentences(line))
+
+
+def _lines_of_messages(entries: Sequence[Entry]) -> list[_Line]:
+    lines: list[_Line] = []
+    tools: dict[str, str] = {}
+    for entry in entries:
+        reading = read_packed(entry.message)
+        date, who = f"[{entry.time[:10]}]", _name(speaker(reading))
+        for result in reading.results:
+            label = f"{tools.get(result.call_id, 'tool')} returned: "
+            lines += [_Line(date, label, text, _RESULT) for text in _gist(result.text)]
+        if reading.text:
+            label, worth = f"{who}: ", _worth(who)
+            lines += [_Line(date, label, text, worth) for text in _sentences(_ends(reading.text, _MESSAGE_CHARS))]
+        for call in reading.calls:
+            tools[call.id] = _name(call.name)
+            arguments = " ".join(_ends(call.arguments, _CALL_CHARS).split())
+            lines.append(_Line(date, f"{who} called: ", f"{tools[call.id]}({arguments})", _CALL))
+    return lines
+
+
+def _worth(label: str) -> float:
+    if label.endswith(" called"):
+        return _CALL
+    if label.endswith(" returned"):
+        return _RESULT
+    return _ASSISTANT if label == "assistant" else _PERSON
+
+
+def _name(name: str) -> str:
+    """`name`, unable to start a line or a label of its own."""
+    return name[:64] if name.isidentifier() else " ".join(name[:64].replace(":", " ").split())
+
+
+def _ends(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most * 2 // 3]}…\n…{text[-most // 3 :]}"
+
+
+def _gist(result: str) -> list[str]:
+    """A tool's result as one line, or as its two ends: that is where errors and totals are."""
+    return [" ".join(end.split()) for end in _ends(result, _RESULT_CHARS).split("…\n", 1)]
+
+
+def _sentences(text: str) -> list[str]:
+    text = _FULL_STOP.sub(".\n", text).replace("? ", "?\n").replace("! ", "!\n")
+    if not text.isascii():
+        text = _OTHER_STOP.sub(lambda stop: stop[0] + "\n", text)
+    sentences = text.splitlines()
+    if max(map(len, sentences)) > _SENTENCE_CHARS:
+        sentences = [piece for sentence in sentences for piece in _PIECE.findall(sentence)]
+    return [stripped for sentence in sentences if (stripped := sentence.strip())]
+
+
+def _terms(text: str) -> frozenset[bytes | str]:
+    """Words; and, for scripts without spaces, pairs of characters."""
+    if text.isascii():
+        return frozenset(text.encode().translate(_TO_WORDS, b"'").split())
+    spaced = _NOT_A_WORD.sub(" ", text.replace("’", "")).lower().encode().translate(_TO_WORDS, b"'").split()
+    return frozenset(spaced + _UNSPACED_PAIRS.findall(words.UNSPACED_FILLER.sub(" ", text)))
+
+
+def _is_directive(text: str, terms: frozenset[bytes | str]) -> bool:
+    if not terms.isdisjoint(words.DIRECTIVE_HINTS) and words.DIRECTIVE.search(text.lower().replace("’", "'")):
+        return True
+    if not terms.isdisjoint(words.FOREIGN_DIRECTIVES):
+        return True
+    return not text.isascii() and bool(words.UNSPACED_DIRECTIVE.search(text))
+
+
+def _rank(lines: list[_Line]) -> list[tuple[float, int]]:
+    """Minus the score and minus the index of each line that says something, best first. Sets `terms`."""
+    latest: dict[tuple[str, frozenset[bytes | str]], int] = {}  # of repeats, the last is the one that stands
+    for index, line in enumerate(lines):
+        terms = _terms(line.text)
+        line.terms = terms - words.FILLER
+        if not line.terms:
+            continue
+        line.directive = line.worth >= _PERSON and _is_directive(line.text, terms)
+        latest[line.label, terms] = index
+
+    # Whatever the language, a term that is in many sentences tells none of them apart.
+    often = max(4, len(latest) // 12)
+    uses = Counter(chain.from_iterable([lines[index].terms for index in latest.values()]))
+    common = {term for term, times in uses.items() if times > often}
+
+    ranked = []
+    for index in latest.values():
+        line = lines[index]
+        shape = line.text.encode().translate(_TO_SHAPES)
+        specifics = min(3, shape.count(b" A") - shape.count(b" A ") - shape.count(b" A'")) + 2 * (b"0" in shape)
+        content = min(12, len(line.terms - common)) + 0.25 + specifics
+        if content < 2 and line.worth == _ASSISTANT:
+            continue
+        score = line.worth * (content / (len(shape) + 40) ** 0.8 + _DIRECTIVE * line.directive)
+        score *= 1 + _RECENCY * index / len(lines)
+        ranked.append((-score * _QUESTION if line.text[-1] in "?？؟" else -score, -index))
+    ranked.sort()
+    return ranked
+
+
+class _Choice:
+    """Greedy selection, in which a line loses its worth as others say the same."""
+
+    def __init__(self, lines: list[_Line], room: int) -> None:
+        self._lines = lines
+        self._max_tokens = self._room = room
+        self._said: set[bytes | str] = set()
+        self._headings = {""}
+        self.chosen: set[int] = set()
+
+    def fill(self, ranked: list[tuple[float, int]], *, spare: int) -> None:
+        """Takes the best lines that leave `spare` tokens."""
+        heap = [(score, index, score) for score, index in ranked if -index not in self.chosen]  # sorted, so a heap
+        misses = 0
+        while heap and misses < _MISSES:
+            _, index, score = heapq.heappop(heap)
+            line = self._lines[-index]
+            floor = 0.6 if line.directive else _REPEATED  # a correction repeats most of what it corrects
+            now = score * max(floor, len(line.terms - self._said) / len(line.terms))
+            if heap and now > heap[0][0] * 0.9:
+                heapq.heappush(heap, (now, index, score))
+                continue
+            cost = count(f"{line.label}{line.text}\n")
+            if line.heading not in self._headings:
+                cost += count(line.heading) + 1
+            if cost > self._room - spare:
+                misses += 1
+                continue
+            self._room -= cost
+            self._headings.add(line.heading)
+            self._said |= line.terms
+            self.chosen.add(-index)
+
+    def text(self) -> str:
+        output, heading = [], ""
+        for index in sorted(self.chosen):
+            line = self._lines[index]
+            if line.heading != heading:
+                heading = line.heading
+                output.append(heading)
+            output.append(line.label + line.text)
+        # The costs add up, unless a heading recurs (times need not be in order) or tokens merge across lines.
+        return clip("\n".join(output), self._max_tokens)
