@@ -1,0 +1,171 @@
+"""Messages and notes as delimited data for a summarising model, packed into requests of bounded size."""
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from recentd.actors.compaction.tokens import clip, count
+from recentd.protocol.messages import Reading, read_packed
+from recentd.storage.records import Entry
+
+RESULT_TOKENS = 500
+
+# Quoted text must not be able to open or close any tag that a request or a reply uses.
+_TAG = re.compile(
+    r"<(?=\s{0,9}/?\s{0,9}(?:earlier_conversation|summary|memo|task|notes|m|at|call|result)(?:[\s/>]|$))", re.I
+)
+_NOT_IN_A_NAME = re.compile(r'[<>"\s]+')
+_BLOCK_TOKENS = 12  # a pair of tags with no attribute, and what may merge differently at the joins
+_LONGEST_TOKEN = 8  # characters, as in `clip`
+
+
+class Piece(Struct, frozen=True, gc=False):
+    """Quoted text that goes into one request whole."""
+
+    text: str
+    tokens: int  # never an underestimate
+    time: str = ""  # the line that dates it, shown where it differs from the one before
+
+
+def block(tag: str, text: str, most: int) -> Piece:
+    """`text` between tags, in at most `most` tokens."""
+    body, tokens = _fitted(text, most - _BLOCK_TOKENS)
+    return Piece(f"<{tag}>\n{body}\n</{tag}>\n", tokens + _BLOCK_TOKENS)
+
+
+def blocks(tag: str, text: str, most: int) -> list[Piece]:
+    """All of `text`, in as many blocks of at most `most` tokens as that takes."""
+    if count(_quoted(text)) <= most - _BLOCK_TOKENS:
+        return [block(tag, text, most)]
+    middle = text.rfind("\n", len(text) // 4, len(text) // 2) + 1 or len(text) // 2
+    return blocks(tag, text[:middle], most) + blocks(tag, text[middle:], most)
+
+
+def message_pieces(entries: Sequence[Entry], room: int) -> list[Piece]:
+    """One piece for each message that shows anything. Each fits in `room` by itself."""
+    pieces = []
+    for entry in entries:
+        reading = read_packed(entry.message)
+        time = _time_line(entry.time[:16])
+        opening, framing = _opening(reading.role, reading.name[:64])
+        body, tokens = _body(reading, entry.tokens, room - framing - _count_line(time))
+        if body:
+            pieces.append(Piece(f"{opening}{body}\n</m>\n", framing + tokens, time))
+    return pieces
+
+
+def size(pieces: Iterable[Piece]) -> int:
+    total, time = 0, ""
+    for piece in pieces:
+        total += _cost(piece, time)
+        time = piece.time
+    return total
+
+
+def joined(pieces: Iterable[Piece]) -> str:
+    parts, time = [], ""
+    for piece in pieces:
+        if piece.time != time:
+            time = piece.time
+            parts.append(time)
+        parts.append(piece.text)
+    return "".join(parts)
+
+
+def pack(pieces: Sequence[Piece], room: int) -> list[list[Piece]]:
+    """Each piece once, in order. Later pieces never change an earlier full segment, so its summary can be kept."""
+    segments: list[list[Piece]] = []
+    left, time = 0, ""
+    for piece in pieces:
+        if _cost(piece, time) > left:
+            segments.append([])
+            left, time = room, ""
+        segments[-1].append(piece)
+        left -= _cost(piece, time)
+        time = piece.time
+    return segments
+
+
+def newest_first(notes: Sequence[str], room: int) -> list[Piece]:
+    """`notes`, in order, cut to fit `room` together. Each may take half of what newer ones left, so the oldest go."""
+    sizes = [count(_quoted(text)) + _BLOCK_TOKENS for text in notes]
+    older = sum(sizes)
+    pieces: list[Piece] = []
+    for text, tokens in zip(reversed(notes), reversed(sizes), strict=True):
+        older -= tokens
+        share = max(room - older, room // 2) if pieces else room
+        if share < min(tokens, 2 * _BLOCK_TOKENS):
+            break
+        pieces.append(block("notes", text, share))
+        room -= pieces[-1].tokens
+    return pieces[::-1]
+
+
+def _cost(piece: Piece, time_before: str) -> int:
+    return piece.tokens + (_count_line(piece.time) if piece.time != time_before else 0)
+
+
+def _body(reading: Reading, counted: int, most: int) -> tuple[str, int]:
+    """A message's content and a bound on its tokens. Plain messages, which are most, are not counted again."""
+    parts = []
+    for result in reading.results:
+        shown = _quoted(result.text) if counted <= RESULT_TOKENS else _fitted(result.text, RESULT_TOKENS)[0]
+        parts.append(f"<result>\n{shown}\n</result>")
+    if counted <= most:
+        text, arguments = _quoted(reading.text), [_quoted(call.arguments) for call in reading.calls]
+    else:
+        share = most // (len(reading.calls) + 1)  # so that one long call does not push the others out
+        text = _fitted(reading.text, most)[0]
+        arguments = [_fitted(call.arguments, share)[0] for call in reading.calls]
+    parts += [text] if text else []
+    parts += [f"[{media.kind}]" for media in reading.media]
+    parts += [
+        f"<call>\n{_name(call.name[:64])} {given}\n</call>"
+        for call, given in zip(reading.calls, arguments, strict=True)
+    ]
+    body = "\n".join(parts)
+
+    bound = counted + _BLOCK_TOKENS * (len(reading.calls) + len(reading.results))
+    shortened = reading.unread or reading.opaque or reading.media or (reading.results and counted > RESULT_TOKENS)
+    if bound <= most and not shortened and "&lt;" not in body:
+        return body, bound
+    return _within(body, most)
+
+
+def _fitted(text: str, most: int) -> tuple[str, int]:
+    """`text`, quoted and cut to `most` tokens, at a cost that `most` bounds."""
+    reach = max(1, most) * _LONGEST_TOKEN
+    if len(text) > 4 * reach:
+        text = f"{text[:reach]} […] {text[-reach:]}"
+    return _within(_quoted(text), most)
+
+
+def _within(text: str, most: int) -> tuple[str, int]:
+    tokens = count(text)
+    return (text, tokens) if tokens <= most else (clip(text, most), max(0, most))
+
+
+def _quoted(text: str) -> str:
+    return _TAG.sub("&lt;", text) if "<" in text else text
+
+
+def _name(name: str) -> str:
+    return _NOT_IN_A_NAME.sub(" ", name)
+
+
+def _opening(role: str, name: str) -> tuple[str, int]:
+    """A message's opening tag, and the tokens of both its tags."""
+    line = f'<m from="{_name(name)} ({role})">\n' if name else f'<m from="{role}">\n'
+    return line, (count(line) if name else _count_line(line)) + 6
+
+
+def _time_line(minute: str) -> str:
+    """To the hour, as a finer time would date nearly every message."""
+    return (
+        f"<at>{_name(minute[:10])} {minute[11:13]}h</at>\n" if minute[13:14] == ":" else f"<at>{_name(minute)}</at>\n"
+    )
+
+
+_count_line = functools.lru_cache(maxsize=256)(count)

@@ -1,0 +1,93 @@
+"""One question to the model, from the gate to an accepted summary."""
+
+import attrs
+import trio
+
+from recentd.actors.compaction.checks import Rejected, shows_reasoning, summary_in
+from recentd.actors.compaction.prompts import Prompt
+from recentd.actors.compaction.tokens import count
+from recentd.actors.summarizer.interface import EndpointFault, InputFault, SummaryError, Work
+from recentd.actors.summarizer.limits import SMALLEST_INPUT, Limits
+from recentd.actors.summarizer.provider import Completion, Provider, TooLong
+
+_TRUNCATED = 0.65  # of our count; tokenizers that are better at a language stay above this
+_SMALLEST_WINDOW = 256  # a reported prompt size below this is a placeholder
+_FAILURES = {
+    "cut_off": "the reply was cut off at the output limit",
+    "refused": "the model refused",
+    "other": "the reply did not finish normally",
+}
+
+
+class Overflow(TooLong):
+    """A request of `tokens` did not fit."""
+
+    def __init__(self, cause: TooLong, tokens: int) -> None:
+        super().__init__(str(cause))
+        self.tokens = tokens
+
+
+@attrs.frozen
+class Asker:
+    provider: Provider
+    limits: Limits
+    timeout: float
+
+    async def ask(self, prompt: Prompt, work: Work, limit: int, queued: set[trio.CancelScope]) -> str:
+        """A summary of any length. While a request waits at the gate, a scope in `queued` can withdraw it."""
+        try:
+            while True:
+                room = self.limits.reasoning_room
+                # Twice the summary, so that a long one ends and can be shortened. Some servers count this toward
+                # their window, so the room for reasoning falls with the input limit.
+                output = max(2 * prompt.summary_tokens, prompt.summary_tokens + 256)
+                output += room * limit // self.limits.configured
+                completion = await self._request(prompt, output, work, queued)
+                work.usage.add(completion.usage)
+                _check_window(prompt, output, completion)
+                self.limits.note_accepted(prompt.tokens)
+                if not (_spent_on_reasoning(completion) and self.limits.more_reasoning_room(room)):
+                    return _summary_of(completion)
+        except TooLong as fault:
+            raise Overflow(fault, prompt.tokens) from None
+
+    async def _request(
+        self, prompt: Prompt, output_tokens: int, work: Work, queued: set[trio.CancelScope]
+    ) -> Completion:
+        with trio.CancelScope() as scope:
+            queued.add(scope)
+            async with work.gate():
+                queued.discard(scope)
+                with trio.move_on_after(self.timeout):
+                    completion = await self.provider.complete(prompt.system, prompt.user, output_tokens)
+                    if completion.ending == "aborted":
+                        work.usage.add(completion.usage)
+                        raise EndpointFault("the server gave up in the middle of its reply")
+                    return completion
+                raise EndpointFault(f"no whole reply within {self.timeout:g} s (--llm-timeout)")
+        raise SummaryError("the request was withdrawn")
+
+
+def _check_window(prompt: Prompt, output_tokens: int, completion: Completion) -> None:
+    """Raises TooLong for the overflows that come with status 200."""
+    cut_early = completion.ending == "cut_off" and 0 < completion.usage.output < 0.9 * output_tokens
+    if completion.ending == "window_full" or (cut_early and prompt.tokens > SMALLEST_INPUT):
+        raise TooLong("the model's window filled up before its reply ended")
+    read = completion.usage.input
+    if _SMALLEST_WINDOW <= read < _TRUNCATED * prompt.tokens:
+        sent = count(prompt.system) + count(prompt.user)  # `tokens` is only an upper bound
+        if sent > SMALLEST_INPUT and read < _TRUNCATED * sent:
+            raise TooLong(f"the server silently cut the request: it read {read} of about {sent} tokens")
+
+
+def _spent_on_reasoning(completion: Completion) -> bool:
+    return completion.ending == "cut_off" and (completion.reasoned or shows_reasoning(completion.text))
+
+
+def _summary_of(completion: Completion) -> str:
+    if completion.ending != "finished":
+        raise InputFault(_FAILURES[completion.ending])
+    try:
+        return summary_in(completion.text)
+    except Rejected as reason:
+        raise InputFault(str(reason)) from None

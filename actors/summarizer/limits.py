@@ -1,0 +1,54 @@
+"""How much a model takes in and needs for its output, learnt from its replies."""
+
+import logging
+
+import attrs
+import trio
+
+SMALLEST_INPUT = 1_000  # below this the prompt leaves no room for a conversation
+_REASONING_ROOM = (0, 4_096, 16_384)
+_WITNESSES = 3
+_MEMORY_SECONDS = 600.0
+
+log = logging.getLogger(__name__)
+
+
+@attrs.define
+class Limits:
+    """Shared by all jobs.
+
+    One job's overflow may be due to its own text, and a lower limit means shorter memos. So other jobs start lower
+    only once several have had to, with no larger request succeeding meanwhile; and only for a while.
+    """
+
+    configured: int
+    reasoning_room: int = 0  # added to the output limit, once the model has been seen to need it
+    _lowered: list[int] = attrs.Factory(list)
+    _lowered_until: float = 0.0
+
+    def input_tokens(self) -> int:
+        if len(self._lowered) < _WITNESSES:
+            return self.configured
+        if trio.current_time() >= self._lowered_until:
+            del self._lowered[0]  # one more witness renews it
+            return self.configured
+        return max(self._lowered)
+
+    def note_accepted(self, tokens: int) -> None:
+        if self._lowered and tokens > 2 * max(self._lowered):
+            self._lowered.clear()
+
+    def note_lowered(self, limit: int) -> None:
+        self._lowered = [*self._lowered, limit][-_WITNESSES:]
+        if len(self._lowered) == _WITNESSES and trio.current_time() >= self._lowered_until:
+            self._lowered_until = trio.current_time() + _MEMORY_SECONDS
+            log.warning(
+                "the model's window is too small for --llm-input-tokens %d; sending at most %d",
+                self.configured,
+                max(self._lowered),
+            )
+
+    def more_reasoning_room(self, tried: int) -> bool:
+        """Whether there is now more than `tried`."""
+        self.reasoning_room = max(self.reasoning_room, next((room for room in _REASONING_ROOM if room > tried), 0))
+        return self.reasoning_room > tried
