@@ -1,0 +1,247 @@
+"""A scriptable model server on loopback HTTP, speaking OpenAI chat completions and Anthropic messages.
+
+    with FakeLLM() as llm:                      # serves from a background thread; give the daemon `llm.url`
+        llm.script(Reply("rate_limit", retry_after=1), "cut_off")   # the next two requests
+        llm.when("marker", Reply(hold=True))    # every request whose prompt holds the marker
+        llm.default = Reply(latency=0.2)        # all others; also a kind's name, or a function of the request
+        llm.wait_for_requests(3)                # blocks; from trio, use `trio.to_thread.run_sync`
+        llm.release()                           # answers the held requests
+
+`python -m recentd.scripts.fake_llm` prints its URL and records no requests. `GET /control` gives its counters, and
+`POST /control` takes the fields of `Control`, such as `{"default": {"kind": "server_error"}}`, and gives them too.
+"""
+
+import asyncio
+import contextlib
+import re
+import socket
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Self, cast
+
+import click
+import msgspec
+from msgspec import Struct
+
+from recentd.actors.compaction.tokens import encoding
+from recentd.scripts.fake_replies import Kind, Received, Reply, ToolCall, http_reply, parse_request, respond
+
+__all__ = ["FakeLLM", "Received", "Reply", "ToolCall"]
+
+Behaviour = Reply | Kind | Callable[[Received], Reply]
+
+_CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
+_TRICKLE_SECONDS = 0.05
+
+
+class Control(Struct, forbid_unknown_fields=True):
+    default: Reply | None = None
+    script: list[Reply] = []
+    when: dict[str, Reply | None] = {}
+    release: bool = False
+
+
+class FakeLLM:
+    def __init__(self, default: Behaviour = "ok", *, port: int = 0, record: bool = True) -> None:
+        self.default = default
+        self.requests: list[Received] = []  # empty unless `record`
+        self.count = 0
+        self.in_flight = 0
+        self.most_in_flight = 0
+        self.dropped = 0  # requests whose client hung up before the whole reply
+        self._record = record
+        self._script: deque[Behaviour] = deque()
+        self._rules: dict[str, Behaviour] = {}
+        self._held: list[Callable[[], None]] = []
+        self._connections: set[_Connection] = set()
+        self._changed = threading.Condition()
+        self._socket = socket.create_server(("127.0.0.1", port), backlog=4_096)
+        self.port: int = self._socket.getsockname()[1]
+        self.origin = f"http://127.0.0.1:{self.port}"  # the base URL for Anthropic's SDK
+        self.url = f"{self.origin}/v1"  # for OpenAI's, and for the daemon with either API
+
+    def __enter__(self) -> Self:
+        encoding()
+        self._loop = asyncio.new_event_loop()
+        self._stop = asyncio.Event()
+        self._thread = threading.Thread(target=self._loop.run_until_complete, args=[self._serve()], daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._loop.call_soon_threadsafe(self._stop.set)
+        self._thread.join()
+        self._loop.close()
+
+    def script(self, *behaviours: Behaviour) -> None:
+        """Queues one behaviour for each of the next requests that match no marker."""
+        self._script.extend(behaviours)
+
+    def when(self, marker: str, behaviour: Behaviour | None) -> None:
+        """Sets, or with None removes, the behaviour for prompts that hold `marker`."""
+        rules = {**self._rules, marker: behaviour}
+        self._rules = {marker: behaviour for marker, behaviour in rules.items() if behaviour}
+
+    def reset(self) -> None:
+        """Answers what is held, and forgets all behaviours and counts."""
+        with self._changed:
+            self.default, self._rules, self.requests = "ok", {}, []
+            self._script.clear()
+            self.count = self.dropped = self.most_in_flight = 0
+        self.release()
+
+    def release(self) -> None:
+        """Answers the requests that are held now."""
+        with self._changed:
+            held, self._held = self._held, []
+        for answer in held:
+            self._loop.call_soon_threadsafe(answer)
+
+    def wait_until(self, condition: Callable[[], object], timeout: float = 30) -> None:
+        """`condition` is tried whenever a request arrives, is answered or is dropped."""
+        with self._changed:
+            if not self._changed.wait_for(condition, timeout):
+                raise TimeoutError(f"still waiting after {timeout} s: {self.counters()}")
+
+    def wait_for_requests(self, count: int = 1, timeout: float = 30) -> None:
+        self.wait_until(lambda: self.count >= count, timeout)
+
+    def wait_for_drops(self, count: int = 1, timeout: float = 30) -> None:
+        self.wait_until(lambda: self.dropped >= count, timeout)
+
+    def counters(self) -> dict[str, int]:
+        return {
+            "requests": self.count,
+            "in_flight": self.in_flight,
+            "most_in_flight": self.most_in_flight,
+            "dropped": self.dropped,
+        }
+
+    async def _serve(self) -> None:
+        server = await self._loop.create_server(lambda: _Connection(self), sock=self._socket, backlog=4_096)
+        await self._stop.wait()
+        server.close()
+        # A connection that was just accepted takes a few turns of the loop to appear, and one to close.
+        while self._connections or len(asyncio.all_tasks()) > 1:
+            for connection in self._connections:
+                connection.transport.abort()
+            await asyncio.sleep(0)
+
+    def _handle(self, connection: "_Connection", head: bytes, body: bytes) -> None:
+        path = head.split(b" ", 2)[1].partition(b"?")[0]
+        try:
+            if path == b"/control":
+                self._control(msgspec.json.decode(body or b"{}", type=Control))
+                connection.transport.write(http_reply(200, self.counters()))
+            elif path in (b"/v1/chat/completions", b"/v1/messages"):
+                self._complete(connection, parse_request(self.count + 1, head, body, exact=self._record))
+            else:
+                connection.transport.write(http_reply(404, {"error": {"message": "no such path"}}))
+        except msgspec.DecodeError as error:
+            connection.transport.write(http_reply(400, {"error": {"message": str(error)}}))
+
+    def _control(self, control: Control) -> None:
+        self.default = control.default or self.default
+        self.script(*control.script)
+        for marker, reply in control.when.items():
+            self.when(marker, reply)
+        if control.release:
+            self.release()
+
+    def _complete(self, connection: "_Connection", request: Received) -> None:
+        with self._changed:
+            reply = self._choose(request)
+            self.count += 1
+            self.in_flight += 1
+            self.most_in_flight = max(self.most_in_flight, self.in_flight)
+            if self._record:
+                self.requests.append(request)
+            connection.request = request
+            if reply.hold:
+                self._held.append(lambda: connection.answer(reply))
+            elif reply.latency:
+                self._loop.call_later(reply.latency, connection.answer, reply)
+            else:
+                connection.answer(reply)
+            self._changed.notify_all()
+
+    def _choose(self, request: Received) -> Reply:
+        behaviour = next((rule for marker, rule in self._rules.items() if marker in request.prompt), None)
+        behaviour = behaviour or (self._script.popleft() if self._script else self.default)
+        if isinstance(behaviour, str):
+            return Reply(behaviour)
+        return behaviour if isinstance(behaviour, Reply) else behaviour(request)
+
+    def _finish(self, connection: "_Connection", *, dropped: bool) -> None:
+        with self._changed:
+            if connection.request:
+                connection.request.dropped = dropped
+                connection.request = None
+                self.in_flight -= 1
+                self.dropped += dropped
+                self._changed.notify_all()
+
+
+class _Connection(asyncio.Protocol):
+    """Just enough HTTP/1.1: keep-alive, and bodies with a Content-Length."""
+
+    def __init__(self, llm: FakeLLM) -> None:
+        self._llm = llm
+        self._buffer = b""
+        self.request: Received | None = None  # the one that is not answered yet
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self.transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._llm._connections.add(self)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._llm._connections.discard(self)
+        self._llm._finish(self, dropped=True)
+
+    def data_received(self, data: bytes) -> None:
+        self._buffer += data
+        head, blank, body = self._buffer.partition(b"\r\n\r\n")
+        length = _CONTENT_LENGTH.search(head)
+        if blank and len(body) >= (int(length[1]) if length else 0):
+            self._buffer = b""
+            self._llm._handle(self, head, body)
+
+    def answer(self, reply: Reply) -> None:
+        if not self.request or reply.kind == "hang":
+            return
+        response = respond(self.request, reply)
+        if reply.kind == "trickle":
+            body_start = response.index(b"\r\n\r\n") + 4
+            self.transport.write(response[:body_start])
+            self._trickle(response[body_start:])
+            return
+        self._llm._finish(self, dropped=False)
+        if reply.kind == "disconnect":
+            self.transport.abort()
+        else:
+            self.transport.write(response)
+
+    def _trickle(self, rest: bytes) -> None:
+        if self.request and rest:
+            self.transport.write(rest[:1])
+            asyncio.get_running_loop().call_later(_TRICKLE_SECONDS, self._trickle, rest[1:])
+        else:
+            self._llm._finish(self, dropped=False)
+
+
+@click.command()
+@click.option("--port", default=0, help="The loopback port; by default, a free one.")
+@click.option("--latency", default=0.0, help="Seconds before each reply.")
+@click.option("--tokens", default=Reply().tokens, help="The size of a summary, where the prompt allows that much.")
+def main(port: int, latency: float, tokens: int) -> None:
+    """Serves a fake model until it is interrupted, and prints its base URL."""
+    with FakeLLM(Reply(latency=latency, tokens=tokens), port=port, record=False) as llm:
+        click.echo(llm.url)
+        with contextlib.suppress(KeyboardInterrupt):
+            threading.Event().wait()
+
+
+if __name__ == "__main__":
+    main()

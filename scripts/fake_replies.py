@@ -1,0 +1,192 @@
+"""What the fake model server reads and says, in the words of each API."""
+
+import functools
+import itertools
+import re
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from recentd.actors.compaction.tokens import count
+
+Kind = Literal[
+    "ok",  # a valid summary; or `text` and `calls`
+    # Errors.
+    "rate_limit", "server_error", "bad_key", "no_credit", "no_model", "bad_request", "overflow", "error_200",
+    # Replies that never end well. A trickle is 20 bytes a second.
+    "hang", "trickle", "disconnect",
+    # Replies that are no summary.
+    "empty", "cut_off", "refusal", "untagged", "too_long", "reasoning_only",
+]  # fmt: skip
+
+# The status, OpenAI's code, Anthropic's type, and the message.
+_ERRORS: dict[str, tuple[int, str, str, str]] = {
+    "rate_limit": (429, "rate_limit_exceeded", "rate_limit_error", "Rate limit reached."),
+    "server_error": (503, "server_is_overloaded", "overloaded_error", "The server is overloaded."),
+    "bad_key": (401, "invalid_api_key", "authentication_error", "Incorrect API key provided."),
+    "no_credit": (429, "insufficient_quota", "billing_error", "You exceeded your current quota."),
+    "no_model": (404, "model_not_found", "not_found_error", "model: no such name"),
+    "bad_request": (400, "invalid_value", "invalid_request_error", "The request is invalid."),
+    "overflow": (400, "context_length_exceeded", "invalid_request_error", "prompt is too long"),
+    "error_200": (200, "server_error", "api_error", "The upstream provider failed."),
+}
+# OpenAI's finish reason and Anthropic's stop reason.
+_ENDINGS = {
+    "ok": ("stop", "end_turn"),
+    "calls": ("tool_calls", "tool_use"),
+    "cut_off": ("length", "max_tokens"),
+    "reasoning_only": ("length", "max_tokens"),
+    "refusal": ("stop", "refusal"),
+}
+_WORD_LIMIT = re.compile(r"at most (\d+) words")
+_PROSE = "the user asked for a change and the assistant read the files then made it so one test is still open"
+
+
+class ToolCall(Struct, frozen=True):
+    name: str
+    arguments: dict[str, Any] = {}
+
+
+class Reply(Struct, frozen=True, forbid_unknown_fields=True):
+    kind: Kind = "ok"
+    text: str | None = None  # the whole reply, exactly
+    summary: str | None = None  # what goes between the tags
+    calls: tuple[ToolCall, ...] = ()
+    tokens: int = 300  # of the made-up summary, where the prompt allows that much
+    latency: float = 0.0
+    hold: bool = False  # until `release`
+    retry_after: float | None = None
+    window: int | None = None  # longer prompts overflow
+    truncate: int | None = None  # longer prompts are silently cut to this
+    status: int | None = None  # in place of the kind's own
+    headers: dict[str, str] = {}
+    body: Any = None  # in place of the kind's own: JSON, or text that is sent as it is
+
+
+class Received(Struct):
+    number: int  # from 1
+    api: Literal["openai", "anthropic"]
+    head: bytes  # the request line and headers
+    body: dict[str, Any]
+    prompt: str  # the text of the system prompt and all messages
+    tokens: int
+    dropped: bool = False  # the client hung up before the whole reply
+
+    @property
+    def headers(self) -> dict[str, str]:
+        lines = (line.partition(":") for line in self.head.decode("latin-1").split("\r\n")[1:])
+        return {name.lower(): value.strip() for name, _, value in lines}
+
+
+def parse_request(number: int, head: bytes, content: bytes, *, exact: bool) -> Received:
+    body = msgspec.json.decode(content, type=dict[str, Any])
+    contents = [body.get("system"), *(message.get("content") for message in body.get("messages", ()))]
+    texts = [text if isinstance(text, str) else msgspec.json.encode(text).decode() for text in contents if text]
+    prompt = "\n".join(texts)
+    if exact or len(prompt) < 1_000:
+        tokens = count(prompt)
+    else:  # from a sample, as counting it all would cost more than everything else here
+        sample = "".join([prompt[at : at + 50] for at in range(0, len(prompt), len(prompt) // 8)])
+        tokens = count(sample) * len(prompt) // len(sample)
+    anthropic = head.startswith(b"POST /v1/messages")
+    return Received(number, "anthropic" if anthropic else "openai", head, body, prompt, tokens + 4 * len(texts) + 3)
+
+
+def respond(request: Received, reply: Reply) -> bytes:
+    kind = "overflow" if reply.window and request.tokens > reply.window else reply.kind
+    body: dict[str, Any]
+    if kind in _ERRORS:
+        status, code, error_type, message = _ERRORS[kind]
+        if request.api == "anthropic":
+            body = {"type": "error", "error": {"type": error_type, "message": message}}
+        else:
+            body = {"error": {"message": message, "type": code, "param": None, "code": code}}
+    else:
+        status, body = 200, (_message if request.api == "anthropic" else _chat_completion)(request, reply)
+    headers = reply.headers | ({} if reply.retry_after is None else {"retry-after": f"{reply.retry_after:g}"})
+    return http_reply(reply.status or status, body if reply.body is None else reply.body, headers)
+
+
+def http_reply(status: int, body: Any, headers: dict[str, str] | None = None) -> bytes:
+    content = body.encode() if isinstance(body, str) else msgspec.json.encode(body)
+    extra = "".join(f"{name}: {value}\r\n" for name, value in (headers or {}).items())
+    head = f"HTTP/1.1 {status} \r\ncontent-type: application/json\r\ncontent-length: {len(content)}\r\n{extra}\r\n"
+    return head.encode() + content
+
+
+def _text(request: Received, reply: Reply) -> str:
+    if reply.text is not None or reply.calls or reply.kind in ("empty", "refusal", "reasoning_only"):
+        return reply.text or ""
+    if reply.kind == "untagged":
+        return "Sure! Is there anything else that I can help you with?"
+    limit = _WORD_LIMIT.search(request.prompt, max(0, len(request.prompt) - 300))
+    allowed = int(limit[1]) if limit else reply.tokens
+    words = 3 * allowed if reply.kind == "too_long" else min(reply.tokens, allowed * 3 // 2)
+    summary = f"Summary {request.number}:{_prose(words - 4)}" if reply.summary is None else reply.summary
+    return f"<summary>{summary}" if reply.kind == "cut_off" else f"<summary>{summary}</summary>"
+
+
+@functools.lru_cache(maxsize=64)
+def _prose(tokens: int) -> str:
+    return "".join(f" {word}" for word in itertools.islice(itertools.cycle(_PROSE.split()), max(0, tokens)))
+
+
+def _usage(request: Received, reply: Reply, text: str) -> tuple[int, int]:
+    written = len(text) // 5 + 10 * len(reply.calls) + 1
+    if reply.kind in ("cut_off", "reasoning_only"):
+        written = request.body.get("max_tokens") or request.body.get("max_completion_tokens") or written
+    return min(request.tokens, reply.truncate or request.tokens), written
+
+
+def _ending(reply: Reply) -> tuple[str, str]:
+    return _ENDINGS.get("calls" if reply.calls else reply.kind, _ENDINGS["ok"])
+
+
+def _chat_completion(request: Received, reply: Reply) -> dict[str, Any]:
+    text = _text(request, reply)
+    message: dict[str, Any] = {"role": "assistant", "content": text or None}
+    if reply.kind == "refusal":
+        message["refusal"] = "I can't help with that."
+    if reply.kind == "reasoning_only":
+        message["reasoning_content"] = "Let me think."
+    if reply.calls:
+        message["tool_calls"] = [
+            {
+                "id": f"call_{request.number}_{index}",
+                "type": "function",
+                "function": {"name": call.name, "arguments": msgspec.json.encode(call.arguments).decode()},
+            }
+            for index, call in enumerate(reply.calls)
+        ]
+    read, written = _usage(request, reply, text)
+    return {
+        "id": f"chatcmpl-{request.number}",
+        "object": "chat.completion",
+        "created": 0,
+        "model": request.body.get("model"),
+        "choices": [{"index": 0, "message": message, "finish_reason": _ending(reply)[0]}],
+        "usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written},
+    }
+
+
+def _message(request: Received, reply: Reply) -> dict[str, Any]:
+    text = _text(request, reply)
+    blocks: list[dict[str, Any]] = [{"type": "text", "text": text}] if text else []
+    if reply.kind == "reasoning_only":
+        blocks.insert(0, {"type": "thinking", "thinking": "Let me think.", "signature": "c2ln"})
+    blocks += [
+        {"type": "tool_use", "id": f"toolu_{request.number}_{index}", "name": call.name, "input": call.arguments}
+        for index, call in enumerate(reply.calls)
+    ]
+    read, written = _usage(request, reply, text)
+    return {
+        "id": f"msg_{request.number}",
+        "type": "message",
+        "role": "assistant",
+        "model": request.body.get("model"),
+        "content": blocks,
+        "stop_reason": _ending(reply)[1],
+        "stop_sequence": None,
+        "usage": {"input_tokens": read, "output_tokens": written},
+    }
