@@ -1,0 +1,100 @@
+"""What the store needs from a database. SQLite and PostgreSQL differ only behind this."""
+
+import re
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Generic, Protocol, TypeVar
+
+Row = tuple[Any, ...]
+
+# In a batch, `ROWS(bigint, float8, text, bytea)` stands for a VALUES list with columns of those types.
+ROWS = re.compile(r"ROWS\(([^)]*)\)")
+
+
+class Session(Protocol):
+    """One connection, for the length of a read or a transaction.
+
+    Statements run in order, but may be held back until a result is iterated or the session ends. So ask everything
+    first and read the answers afterwards: on PostgreSQL that is one round trip.
+    """
+
+    @property
+    def postgres(self) -> bool: ...
+
+    def execute(self, sql: str, *parameters: object) -> Iterable[Row]:
+        """Runs one statement, in which each `?` is a parameter."""
+
+    def batch(self, sql: str, rows: Sequence[Row]) -> Iterable[Row]:
+        """Runs a statement over `rows`, which hold no None: never for no rows, and perhaps in several parts."""
+
+
+class Transaction(Session, Protocol):
+    def lock(self, names: Collection[str], conversations: Collection[int]) -> None:
+        """Keeps other daemons from these until the transaction ends. Call it once, first, and nothing deadlocks."""
+
+    def new_ids(self, count: int) -> Iterable[Row]:
+        """Conversation ids that were never used, one to a row."""
+
+
+class Database(Protocol):
+    @property
+    def shared(self) -> bool: ...
+
+    @property
+    def address(self) -> str: ...
+
+    @property
+    def now(self) -> str:
+        """SQL for the clock that leases run on, in seconds."""
+
+    def read(self, *, snapshot: bool = False) -> AbstractContextManager[Session]:
+        """With `snapshot`, every statement sees the same state."""
+
+    def write(self, *, erasing: bool = False) -> AbstractContextManager[Transaction]:
+        """Commits durably on a normal exit. With `erasing`, old copies of what was deleted go too."""
+
+    def close(self) -> None: ...
+
+
+class _Connection(Protocol):
+    def usable(self) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+C = TypeVar("C", bound=_Connection)
+
+
+class Pool(Generic[C]):
+    """At most `size` connections, made on demand. One that an exception passes through is closed, and so rolls back."""
+
+    def __init__(self, connect: Callable[[], C], size: int) -> None:
+        self._connect = connect
+        self._slots = threading.Semaphore(size)
+        self._idle: list[C] = []
+
+    @contextmanager
+    def connection(self) -> Iterator[C]:
+        with self._slots:
+            connection = self._take()
+            try:
+                yield connection
+            except BaseException:
+                connection.close()
+                raise
+            self._idle.append(connection)
+
+    def _take(self) -> C:
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                return self._connect()
+            if connection.usable():
+                return connection
+            connection.close()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
