@@ -137,6 +137,11 @@ class SqlStore:
         with self._database.read() as session:
             return [(stem + rest).decode() for stem, rest in session.execute(sql)]
 
+    def missing(self, conversations: Sequence[int]) -> list[int]:
+        sql = "WITH v(id) AS (ROWS(bigint)) SELECT v.id FROM v LEFT JOIN names n ON n.id = v.id WHERE n.id IS NULL"
+        with self._database.read() as session:
+            return [row[0] for row in session.batch(sql, [(conversation,) for conversation in conversations])]
+
     def outage(self) -> Outage:
         bodies = self._column("SELECT body FROM outages WHERE daemon = ?", self._author.daemon)
         return decode(bodies[0], type=Outage) if bodies else Outage()

@@ -54,6 +54,9 @@ class Store(Protocol):
     def backlog(self) -> list[str]:
         """The conversations flagged for catch-up whose lease nobody holds."""
 
+    def missing(self, conversations: Sequence[int]) -> list[int]:
+        """Those of these ids that belong to no conversation."""
+
     def outage(self) -> Outage: ...
 
     def close(self) -> None: ...

@@ -1,0 +1,147 @@
+"""`DATA/conversations/NAME/recent.json`: each conversation's current context, for people and other programs.
+
+The daemon knows its own files by a seal, a last line of spaces and tabs that JSON readers skip. It spells the
+conversation's id and a checksum, and lands in the same rename as the content, so no crash can part the two.
+"""
+
+import os
+import re
+import stat
+import threading
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from itertools import count
+from pathlib import Path
+
+import msgspec
+
+from recentd.protocol.replies import Listing
+from recentd.storage.records import Head
+
+_FILE_NAME = "recent.json"
+_PLAIN_NAME = re.compile(r"[a-z0-9_-]{1,255}")
+_SEAL = re.compile(rb"[ \t]{64}\n")
+_SEAL_BYTES = 65
+_TO_BLANKS = bytes.maketrans(b"01", b" \t")
+_TO_BITS = bytes.maketrans(b" \t", b"01")
+_SWEEP_FOLDERS = 500
+
+
+def folder_name(name: str) -> str:
+    """A plain name stands for itself. Any other gets a dot, which no plain name has, and a hash."""
+    if _PLAIN_NAME.fullmatch(name):
+        return name
+    hint = re.sub(r"[^a-z0-9_-]", "_", name[:40].lower())
+    return f"{hint}.{sha256(name.encode()).hexdigest()[:32]}"
+
+
+class RecentFiles:
+    """Every method blocks, and raises OSError when the disk refuses."""
+
+    def __init__(self, data: Path) -> None:
+        self._root = data / "conversations"
+        self._draft = self._root / ".draft"  # just one, so that what a kill leaves is found without a search
+        self._changing = threading.Lock()
+        self._unswept: list[str] = []
+        self._draft.unlink(missing_ok=True)
+
+    def write(self, head: Head, messages: Sequence[bytes]) -> Path | None:
+        """Replaces the file with these msgpack messages. Returns where a foreign file was moved, if one was."""
+        folder = self._root / folder_name(head.name)
+        path = folder / _FILE_NAME
+        compact = msgspec.json.encode([msgspec.msgpack.decode(message) for message in messages])
+        body = msgspec.json.format(compact, indent=2) + b"\n"
+        with self._changing:
+            if not folder.is_dir():
+                self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+                folder.mkdir(mode=0o700)
+            try:
+                with open(self._draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as draft:
+                    draft.write(body + _seal(folder.name, head.id, body))
+                moved = _move_aside(path) if _is_foreign(path) else None
+                self._draft.replace(path)
+            except OSError:
+                self._draft.unlink(missing_ok=True)
+                raise
+        return moved
+
+    def remove(self, name: str) -> None:
+        """Removes the conversation's folder, but for files that the daemon did not write."""
+        with self._changing:
+            _remove(self._root / folder_name(name))
+
+    def outdated(self, listings: Sequence[Listing]) -> list[str]:
+        """The names whose file is missing, empty or older than their last message."""
+
+        def current(listing: Listing) -> bool:
+            try:
+                status = os.stat(f"{self._root}/{folder_name(listing.name)}/{_FILE_NAME}")
+            except OSError:
+                return False
+            return status.st_size > 0 and status.st_mtime >= listing.updated
+
+        return [listing.name for listing in listings if not current(listing)]
+
+    def sweep(self, missing: Callable[[Sequence[int]], Iterable[int]]) -> None:
+        """Removes files whose conversations are `missing`, as after a delete through another daemon.
+
+        Each call looks at a bounded number of folders, and the next one goes on from there.
+        """
+        if not self._unswept and self._root.is_dir():
+            self._unswept = os.listdir(self._root)
+        folders = [self._root / name for name in self._unswept[-_SWEEP_FOLDERS:]]
+        del self._unswept[-_SWEEP_FOLDERS:]
+        owners = {folder: owner for folder in folders if (owner := _sealed_id(folder / _FILE_NAME))}
+        gone = set(missing(list(owners.values())))
+        for folder, owner in owners.items():
+            if owner in gone:
+                with self._changing:
+                    if _sealed_id(folder / _FILE_NAME) == owner:  # the name may have been taken again meanwhile
+                        _remove(folder)
+
+
+def _seal(folder: str, conversation: int, body: bytes) -> bytes:
+    checksum = zlib.crc32(body, zlib.crc32(folder.encode()))
+    return f"{conversation:032b}{checksum:032b}\n".encode().translate(_TO_BLANKS)
+
+
+def _id_in(seal: bytes) -> int:
+    return int(seal[:32].translate(_TO_BITS), 2) if _SEAL.fullmatch(seal) else 0
+
+
+def _sealed_id(path: Path) -> int:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb", buffering=0) as file:
+                file.seek(-_SEAL_BYTES, os.SEEK_END)
+                return _id_in(file.read())
+    return 0
+
+
+def _is_foreign(path: Path) -> bool:
+    try:
+        if not stat.S_ISREG(path.lstat().st_mode):
+            return True
+        content = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except PermissionError:
+        return True
+    body, seal = content[:-_SEAL_BYTES], content[-_SEAL_BYTES:]
+    # The files are not synced, so a power cut can leave one of ours empty.
+    return bool(content) and seal != _seal(path.parent.name, _id_in(seal), body)
+
+
+def _move_aside(path: Path) -> Path:
+    names = (path.with_name(f"recent.foreign-{number}.json") for number in count(1))
+    return path.rename(next(name for name in names if not os.path.lexists(name)))
+
+
+def _remove(folder: Path) -> None:
+    if not _is_foreign(folder / _FILE_NAME):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            (folder / _FILE_NAME).unlink()
+    with suppress(OSError):  # it is not there, or not empty
+        folder.rmdir()
