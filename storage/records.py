@@ -63,6 +63,7 @@ class Excerpt(Struct, frozen=True, omit_defaults=True):
     text: str
     media: tuple[dict[str, Any], ...] = ()
     media_tokens: int = 0
+    whole: bool = True
 
 
 class Layout(Struct, frozen=True, omit_defaults=True):
@@ -73,7 +74,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     opening: bytes = b""  # the opening user message, msgpack
     parts: dict[str, int] = {}  # its tokens, by section
     task: Excerpt | None = None
-    request: Excerpt | None = None
+    request: Excerpt | None = None  # the newest user message before `start`, shown if no later one is verbatim
     digest: str = ""  # stands in for the gap between `covered` and `start`
     ledger: tuple[Identifier, ...] = ()
     clips: tuple[Entry, ...] = ()  # shown in place of the stored messages with the same seq
@@ -130,6 +131,16 @@ class Receipt(Struct, frozen=True):
     key: bytes
     content: bytes
     seq: int
+
+
+class Indexed(Struct, frozen=True):
+    """What the search index knows of messages `first..last`."""
+
+    epoch: int
+    first: int
+    last: int
+    traits: bytes
+    postings: dict[str, set[int]]  # term: the seqs that hold it
 
 
 # Writes. `Store.commit` applies a group of them in one transaction.
@@ -197,10 +208,15 @@ class IndexBatch(Struct):
     conversation: int
     epoch: int  # the conversation's count of truncations and replacements when the messages were read
     after: int
-    terms: list[str]  # one for each message
+    rows: list[tuple[int, set[str]]]  # seq and terms. The last may be only the start of a long message
+    traits: bytes  # two for each message that this batch completes
 
 
-Write = Change | Check | Erase | JobNote | TroubleNote | OutageNote | IndexBatch
+class IndexSweep(Struct):
+    """Frees some of the room that the index of deleted or rewound messages still takes."""
+
+
+Write = Change | Check | Erase | JobNote | TroubleNote | OutageNote | IndexBatch | IndexSweep
 
 MAX_JOB_RECORDS = 100
 LEASE_SECONDS = 15.0

@@ -36,7 +36,7 @@ def statements(postgres: bool) -> list[str]:
         # Every turn rewrites this row, so it holds only numbers.
         f"""CREATE TABLE conversations (
             {id_column}, version bigint NOT NULL, last bigint NOT NULL, updated float8 NOT NULL,
-            backlog bigint NOT NULL, indexed bigint NOT NULL DEFAULT 0, epoch bigint NOT NULL DEFAULT 0,
+            backlog bigint NOT NULL, epoch bigint NOT NULL DEFAULT 0,
             lease_holder bigint NOT NULL DEFAULT 0, lease_job bigint NOT NULL DEFAULT 0,
             lease_until float8 NOT NULL DEFAULT 0)""",
         "CREATE INDEX backlogs ON conversations (id) WHERE backlog = 1",

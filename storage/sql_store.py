@@ -8,8 +8,9 @@ from msgspec.msgpack import decode
 from msgspec.structs import replace
 
 from recentd.protocol.replies import JobRecord, Listing
+from recentd.storage import search_index
 from recentd.storage.database import Database
-from recentd.storage.records import Entry, Erase, Head, Layout, Memo, Outage, Settings, Stored, Trouble, Write
+from recentd.storage.records import Entry, Erase, Head, Indexed, Layout, Memo, Outage, Settings, Stored, Trouble, Write
 from recentd.storage.schema import LAYOUT, MAX_N, SETTINGS, TROUBLE, key, name_columns, span
 from recentd.storage.writes import Author, apply
 
@@ -141,6 +142,14 @@ class SqlStore:
         sql = "WITH v(id) AS (ROWS(bigint)) SELECT v.id FROM v LEFT JOIN names n ON n.id = v.id WHERE n.id IS NULL"
         with self._database.read() as session:
             return [row[0] for row in session.batch(sql, [(conversation,) for conversation in conversations])]
+
+    def indexed(self, conversation: int, terms: Sequence[str]) -> Indexed:
+        with self._database.read(snapshot=True) as session:
+            return search_index.look_up(session, conversation, terms)
+
+    def has_index_debris(self) -> bool:
+        with self._database.read() as session:
+            return search_index.has_debris(session)
 
     def outage(self) -> Outage:
         bodies = self._column("SELECT body FROM outages WHERE daemon = ?", self._author.daemon)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from recentd.protocol.replies import JobRecord, Listing
-from recentd.storage.records import Entry, Memo, Outage, Stored, Write
+from recentd.storage.records import Entry, Indexed, Memo, Outage, Stored, Write
 
 
 class CannotOpen(Exception):
@@ -28,9 +28,7 @@ class Store(Protocol):
 
     def load(self, name: str) -> Stored | None: ...
 
-    def entries(
-        self, conversation: int, first: int, last: int, *, max_bytes: int, newest: bool = False
-    ) -> list[Entry]:
+    def entries(self, conversation: int, first: int, last: int, *, max_bytes: int, newest: bool = False) -> list[Entry]:
         """Messages `first..last`, in order, up to and including the one that passes `max_bytes`.
 
         With `newest`, the bytes are counted back from `last`.
@@ -56,6 +54,12 @@ class Store(Protocol):
 
     def missing(self, conversations: Sequence[int]) -> list[int]:
         """Those of these ids that belong to no conversation."""
+
+    def indexed(self, conversation: int, terms: Sequence[str]) -> Indexed:
+        """How far the search index reaches, and its postings for `terms`."""
+
+    def has_index_debris(self) -> bool:
+        """Whether an IndexSweep has anything to do."""
 
     def outage(self) -> Outage: ...
 

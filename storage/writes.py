@@ -21,7 +21,7 @@ from recentd.storage.records import (
     Check,
     Erase,
     Head,
-    IndexBatch,
+    IndexSweep,
     JobNote,
     OutageNote,
     Receipt,
@@ -44,7 +44,6 @@ class Author:
 class _State(NamedTuple):
     holder: int  # 0 if the lease is free
     job: int
-    indexed: int
     epoch: int
 
 
@@ -60,7 +59,7 @@ _TAKEN = """
     SELECT n.stem, n.rest FROM v CROSS JOIN names n WHERE n.stem = v.stem AND n.digest = v.digest"""
 _STATES = """
     WITH v(id) AS (ROWS(bigint))
-    SELECT c.id, CASE WHEN {leased} THEN lease_holder ELSE 0 END, lease_job, indexed, epoch
+    SELECT c.id, CASE WHEN {leased} THEN lease_holder ELSE 0 END, lease_job, epoch
     FROM v CROSS JOIN conversations c WHERE c.id = v.id"""
 
 _ADD_NAME = "INSERT INTO names ROWS(bigint, bytea, bytea, bytea, float8)"
@@ -93,12 +92,9 @@ _SET_LEASE = """
     UPDATE conversations AS c SET lease_holder = v.holder, lease_job = v.job, lease_until = {now} + v.seconds,
         backlog = CASE WHEN v.holder = 0 THEN backlog ELSE 1 END
     FROM v WHERE c.id = v.id"""
-_SET_INDEXED = """
-    WITH v(id, indexed) AS (ROWS(bigint, bigint))
-    UPDATE conversations AS c SET indexed = v.indexed FROM v WHERE c.id = v.id"""
 _IN_ORDER = (
     _ADD_NAME, _ADD_HEAD, _ADVANCE_HEAD, _ADD_MESSAGE, _ADD_RECEIPT, _PUT_DOCUMENT, _DROP_MEMOS, _ADD_MEMO, _PUT_JOB,
-    _DROP_OLDEST_JOB, _SET_INDEXED,
+    _DROP_OLDEST_JOB,
 )  # fmt: skip
 
 _DISPLACE = f"""
@@ -142,7 +138,7 @@ def _subjects(write: Write) -> tuple[int | str, ...]:
         return (write.head.id or write.head.name,)
     if isinstance(write, Erase):
         return write.head.id, write.head.name
-    if isinstance(write, OutageNote):
+    if isinstance(write, OutageNote | IndexSweep):
         return ()
     return (write.conversation,)
 
@@ -152,7 +148,6 @@ class _Wave:
         self._transaction = transaction
         self._author = author
         self._rows: defaultdict[str, list[Row]] = defaultdict(list)
-        self._index_batches: list[IndexBatch] = []
         self._erased: list[int] = []
         self._stale: set[int | str] = set()
         self._receipts: dict[int, tuple[bytes, int]] = {}
@@ -178,11 +173,11 @@ class _Wave:
                     ask_about(write.source)
                 if not write.head.id:
                     creations += 1
-                elif write.job or write.replaced or write.truncate is not None:
+                elif write.job:
                     wanted_states.append((write.head.id,))
             elif isinstance(write, Check | Erase):
                 ask_about(write.head)
-            elif not isinstance(write, OutageNote):
+            elif not isinstance(write, OutageNote | IndexSweep):
                 wanted_states.append((write.conversation,))
 
         obstacles = self._transaction.batch(_OBSTACLES, heads)
@@ -214,6 +209,9 @@ class _Wave:
                     "INSERT INTO outages VALUES (?, ?)", self._author.daemon, encode(write.outage)
                 )
             return None
+        if isinstance(write, IndexSweep):
+            search_index.sweep(self._transaction)
+            return None
         state = self._states.get(write.conversation)
         if isinstance(write, TroubleNote):
             if state:
@@ -224,11 +222,7 @@ class _Wave:
                 return False
             self._note_job(write.conversation, write.job, state)
             return True
-        if state is None or (state.epoch, state.indexed) != (write.epoch, write.after):
-            return False
-        self._index_batches.append(write)
-        self._rows[_SET_INDEXED].append((write.conversation, write.after + len(write.terms)))
-        return True
+        return state is not None and state.epoch == write.epoch and search_index.add(self._transaction, write)
 
     def finish(self) -> None:
         for sql in _IN_ORDER:
@@ -236,8 +230,6 @@ class _Wave:
                 self._transaction.batch(sql, self._rows[sql])
         if _SET_LEASE in self._rows:
             self._transaction.batch(_SET_LEASE.format(now=self._author.now), self._rows[_SET_LEASE])
-        if self._index_batches:
-            search_index.add(self._transaction, self._index_batches)
         if self._erased:
             self._erase(self._erased)
 
@@ -278,12 +270,11 @@ class _Wave:
         return head
 
     def _state(self, conversation: int) -> _State:
-        return self._states.get(conversation, _State(0, 0, 0, 0))
+        return self._states.get(conversation, _State(0, 0, 0))
 
     def _rewrite_history(self, conversation: int, change: Change) -> None:
         """Forks, rewinds and edits. They are rare, so each takes its own statements."""
         execute = self._transaction.execute
-        indexed = self._state(conversation).indexed
 
         def displace(first: int, last: int) -> None:
             execute(_DISPLACE, *span(conversation), key(conversation, 0), *span(conversation, first, last))
@@ -298,16 +289,14 @@ class _Wave:
                     *copied,
                 )
         if (keep := change.truncate) is not None:
-            if indexed > keep:
-                search_index.truncate(self._transaction, conversation, keep, indexed)
-                indexed = keep
+            search_index.truncate(self._transaction, conversation, keep)
             if change.displace:
                 displace(keep + 1, MAX_N)
             execute("DELETE FROM messages WHERE id BETWEEN ? AND ?", *span(conversation, keep + 1))
             execute("DELETE FROM memos WHERE id BETWEEN ? AND ?", *span(conversation, keep + 1 if keep else 0))
             execute("DELETE FROM receipts WHERE conversation = ? AND seq > ?", conversation, keep)
         if change.replaced:
-            search_index.replace(self._transaction, conversation, change.replaced, indexed)
+            search_index.replace(self._transaction, conversation, [entry.seq for entry in change.replaced])
             for entry in change.replaced:
                 displace(entry.seq, entry.seq)
         for entry in change.replaced + change.amended:
@@ -316,7 +305,7 @@ class _Wave:
                 *(entry.time, entry.tokens, entry.message, key(conversation, entry.seq)),
             )
         if keep is not None or change.replaced:
-            execute("UPDATE conversations SET indexed = ?, epoch = epoch + 1 WHERE id = ?", indexed, conversation)
+            execute("UPDATE conversations SET epoch = epoch + 1 WHERE id = ?", conversation)
 
     def _note_job(self, conversation: int, job: JobRecord, state: _State) -> None:
         self._rows[_PUT_JOB].append((conversation, job.id, encode(job)))

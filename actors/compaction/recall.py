@@ -6,7 +6,7 @@ from itertools import groupby
 from msgspec import Struct
 
 from recentd.actors.compaction.tokens import clip, count
-from recentd.actors.compaction.transcript import plain_text, quoted, speaker
+from recentd.actors.compaction.transcript import clip_marker, plain_text, quoted, speaker
 from recentd.protocol.messages import read_packed
 from recentd.storage.records import Entry
 
@@ -50,7 +50,7 @@ def _quote(entry: Entry, most: int) -> _Quote:
     heading = f"[{entry.time[:10]}]\n"
     line = quoted(f"{speaker(reading)}: {plain_text(reading)}")
     if entry.tokens > most // 2:
-        line = clip(line, most - count(heading) - 1, f" […] (the whole is message {entry.seq}) […] ")
+        line = clip(line, most - count(heading) - 1, clip_marker(entry.seq))
     return _Quote(entry.seq, heading, line + "\n")
 
 
