@@ -9,6 +9,7 @@ from pathlib import Path
 
 from recentd.protocol.errors import StorageFailed
 from recentd.storage.sqlite_file import connect, publish
+from recentd.storage.sqlite_scrub import scrub_whole
 from recentd.storage.store import CannotOpen
 
 
@@ -24,6 +25,8 @@ def backup(database: Path, to: Path) -> None:
         try:
             with closing(connect(database, "mode=ro")) as source, closing(connect(draft, "mode=rw")) as copy:
                 source.backup(copy)  # in one step, which reads one snapshot
+                [(page_size,)] = source.execute("PRAGMA page_size")
         except sqlite3.Error as error:
             raise StorageFailed(f"cannot copy {database} to {to}: {error}") from error
+        scrub_whole(draft, page_size)
         publish(draft, to)

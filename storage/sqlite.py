@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain
 from operator import length_hint
 from pathlib import Path
@@ -13,6 +13,7 @@ from recentd.protocol.errors import StorageFailed
 from recentd.protocol.limits import MIB
 from recentd.storage.database import ROWS, Pool, Row
 from recentd.storage.sqlite_file import connect, prepare, wal_of
+from recentd.storage.sqlite_scrub import scrub_logged, wal_is_past
 from recentd.storage.store import CannotOpen
 
 _READERS = 8
@@ -20,9 +21,12 @@ _MAX_PARAMETERS = 32_766
 _CACHED_STATEMENTS = 1_024
 _MAX_CACHED_BYTES = 24 * MIB
 _BYTES_PER_PARAMETER = 150
-_WAL_BYTES = 16 * MIB  # a checkpoint is tried at this size, and forced at four times it
+_WAL_BYTES = 16 * MIB  # the size at which the log is checkpointed
+_WAL_CHECK_SECONDS = 0.05
 _BUSY_SECONDS = 5.0
-_TIDY_EVERY_SECONDS = 1.0
+_ERASE_WAIT_SECONDS = 2.0  # these two are waits for readers, during which nothing is written
+_SHORT_WAIT_SECONDS = 0.05
+_RETRY_SECONDS = 1.0
 
 
 class _Session:
@@ -33,11 +37,10 @@ class _Session:
         self._cached: dict[str, int] = {}
         self._cached_bytes = 0
         try:
-            [(page_size,)] = self.execute("PRAGMA page_size")
             self._connection.executescript(f"""
                 PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
-                PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = {_WAL_BYTES + 2 * MIB};
-                PRAGMA wal_autocheckpoint = {_WAL_BYTES // page_size};""")
+                PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = {2 * _WAL_BYTES};
+                PRAGMA wal_autocheckpoint = 0;""")
         except sqlite3.Error:
             self.close()
             raise
@@ -69,6 +72,12 @@ class _Session:
         [(used,)] = self.execute("SELECT used FROM ids")
         return [(used - back,) for back in reversed(range(count))]
 
+    @contextmanager
+    def patience(self, seconds: float) -> Iterator[None]:
+        self.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+        yield
+        self.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
+
     def usable(self) -> bool:
         # A cached statement keeps a copy of its last parameters, and only closing the connection frees them.
         return self._cached_bytes < _MAX_CACHED_BYTES
@@ -86,18 +95,23 @@ class SqliteDatabase:
         self._wal = wal_of(path)
         self._writers = Pool(lambda: _Session(path), 1)
         self._readers = Pool(lambda: _Session(path), _READERS)
-        self._wal_checked = time.monotonic()
+        self._next_wal_check = 0.0
         self._retry: threading.Thread | None = None
         self._closing = threading.Event()
         try:
-            prepare(path)
-            # While this is open, closing another connection never has the log rebuilt, which a full disk forbids.
-            self._anchor = _Session(path)
-            self._anchor.execute("PRAGMA journal_mode = WAL")
-            self._anchor.execute("SELECT used FROM ids")
+            with ExitStack() as stack:
+                prepare(path)
+                # Closing any descriptor of the file would drop SQLite's locks on it, so this one is closed last.
+                self._file = stack.enter_context(path.open("r+b", buffering=0)).fileno()
+                # The last connection to close checkpoints the log unscrubbed, so this one outlives the pools'.
+                anchor = stack.enter_context(closing(_Session(path)))
+                anchor.execute("PRAGMA journal_mode = WAL")
+                anchor.execute("SELECT used FROM ids")
+                [(self._page_size,)] = anchor.execute("PRAGMA page_size")
+                self._held = stack.pop_all()
         except (sqlite3.Error, OSError) as error:
             raise CannotOpen(f"cannot open {path}: {error}") from None
-        self._empty_wal(wait=0)  # the last run may have died between an erasure and its checkpoint
+        self._checkpoint(wait=0, truncate=True)  # the last run may have died between an erasure and its checkpoint
 
     @contextmanager
     def read(self, *, snapshot: bool = False) -> Iterator[_Session]:
@@ -116,20 +130,23 @@ class SqliteDatabase:
                 yield session
                 session.execute("COMMIT")
         except StorageFailed:
-            self._empty_wal(wait=0)  # on a full disk, this may make the room that a delete needs
+            self._checkpoint(wait=0, truncate=True)  # on a full disk, this may make the room that a delete needs
             raise
         if erasing:
             self._leave_no_trace()
-        elif time.monotonic() > self._wal_checked + _TIDY_EVERY_SECONDS:
+        elif time.monotonic() > self._next_wal_check:
             self._bound_wal()
 
     def close(self) -> None:
+        if self._closing.is_set():
+            return
         self._closing.set()
         if self._retry:
             self._retry.join()
+        self._checkpoint(wait=_SHORT_WAIT_SECONDS, truncate=True)
         self._readers.close()
         self._writers.close()
-        self._anchor.close()
+        self._held.close()
 
     @contextmanager
     def _session(self, pool: Pool[_Session]) -> Iterator[_Session]:
@@ -138,32 +155,43 @@ class SqliteDatabase:
                 yield session
         except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
             raise  # our fault, not the disk's
-        except sqlite3.DatabaseError as error:
+        except (sqlite3.DatabaseError, OSError) as error:
             raise StorageFailed(f"{self.address}: {error}") from error
 
-    def _empty_wal(self, *, wait: float) -> bool:
-        """Moves the log into the database and cuts it to nothing, unless a reader stays longer than `wait` seconds."""
-        with suppress(StorageFailed), self._session(self._writers) as session:
-            session.execute(f"PRAGMA busy_timeout = {wait * 1000:.0f}")
-            [(busy, _, _)] = session.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            session.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
+    def _checkpoint(self, *, wait: float, truncate: bool = False) -> bool:
+        """Moves the log into the database and scrubs it. False if the disk refuses or a reader outstays `wait`."""
+        with suppress(StorageFailed), self._session(self._writers) as session, session.patience(wait):
+            version = session.execute("PRAGMA data_version")
+            [(busy, frames, moved)] = session.execute("PRAGMA wal_checkpoint(RESTART)")
+            if moved == frames > 0:
+                session.execute("BEGIN IMMEDIATE")
+                if session.execute("PRAGMA data_version") == version:  # no other program wrote in between
+                    scrub_logged(self._file, self._wal, frames, self._page_size)
+                session.execute("COMMIT")
+            if truncate:
+                session.execute("PRAGMA shrink_memory")  # cached pages are unscrubbed, and would be logged again
+                if not busy:
+                    [(busy, _, _)] = session.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             return not busy
         return False
 
     def _bound_wal(self) -> None:
-        """Readers that keep overlapping would keep the log from ever starting over."""
+        pause = _WAL_CHECK_SECONDS
         with suppress(OSError):
-            if self._wal.stat().st_size > 4 * _WAL_BYTES:
-                self._empty_wal(wait=0.1)
-        self._wal_checked = time.monotonic()
+            if wal_is_past(self._wal, _WAL_BYTES, self._page_size) and not self._checkpoint(wait=_SHORT_WAIT_SECONDS):
+                pause = _RETRY_SECONDS
+        self._next_wal_check = time.monotonic() + pause
 
     def _leave_no_trace(self) -> None:
         """The log still holds what was erased. A backup can pin it: then keep trying, without stalling turns."""
 
         def retry() -> None:
-            while not self._closing.wait(_TIDY_EVERY_SECONDS) and not self._empty_wal(wait=0.05):
-                pass
+            while not self._closing.wait(_RETRY_SECONDS):
+                if self._checkpoint(wait=_SHORT_WAIT_SECONDS, truncate=True):
+                    return
 
-        if not self._empty_wal(wait=_BUSY_SECONDS) and not (self._retry and self._retry.is_alive()):
+        retrying = self._retry is not None and self._retry.is_alive()
+        done = self._checkpoint(wait=_SHORT_WAIT_SECONDS if retrying else _ERASE_WAIT_SECONDS, truncate=True)
+        if not done and not (self._retry and self._retry.is_alive()):
             self._retry = threading.Thread(target=retry, name="recentd-checkpoint", daemon=True)
             self._retry.start()
