@@ -29,11 +29,11 @@ def finish(operation: Coroutine[Any, Any, T]) -> T:
 
 
 def blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
-    """The method of `self._core`, with its signature and documentation, but blocking."""
+    """The method of `self.core`, with its signature and documentation, but blocking."""
 
     @functools.wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return finish(method(self._core, *args, **kwargs))
+        return finish(method(self.core, *args, **kwargs))
 
     return call
 
@@ -43,7 +43,7 @@ class Conversation:
 
     def __init__(self, core: AsyncConversation) -> None:
         self.name = core.name
-        self._core = core
+        self.core = core
 
     turn = blocking(AsyncConversation.turn)
     append = blocking(AsyncConversation.append)
@@ -54,6 +54,7 @@ class Conversation:
     history = blocking(AsyncConversation.history)
     memos = blocking(AsyncConversation.memos)
     search = blocking(AsyncConversation.search)
+    run_tool = blocking(AsyncConversation.run_tool)
     pin = blocking(AsyncConversation.pin)
     unpin = blocking(AsyncConversation.unpin)
     rewind = blocking(AsyncConversation.rewind)
@@ -64,7 +65,7 @@ class Conversation:
 
     def entries(self, *, after: int = 0, displaced: bool = False) -> Iterator[HistoryEntry[Message]]:
         """Iterates over all of `history`, a page at a time."""
-        entries = self._core.entries(after=after, displaced=displaced)
+        entries = self.core.entries(after=after, displaced=displaced)
         while True:
             try:
                 yield finish(entries.__anext__())
@@ -73,7 +74,7 @@ class Conversation:
 
     def fork(self, to: str, *, seq: int | None = None) -> "Conversation":
         """Copies the conversation, up to `seq`, to a new name."""
-        return Conversation(finish(self._core.fork(to, seq=seq)))
+        return Conversation(finish(self.core.fork(to, seq=seq)))
 
 
 class Client:
@@ -93,14 +94,14 @@ class Client:
         self.socket = find_socket(socket)
         self._pool = Pool(self.socket, timeout)
         self._link = Link(self.socket, self._pool, retry_for)
-        self._core = Operations(self._link)
+        self.core = Operations(self._link)
 
     status = blocking(Operations.status)
     list = blocking(Operations.list)
     call = blocking(Operations.call)
 
     def conversation(self, name: str) -> Conversation:
-        return Conversation(self._core.conversation(name))
+        return Conversation(self.core.conversation(name))
 
     def watch(self, conversation: str | None = None) -> "Watch":
         """The events of one conversation or of all, from now until the daemon stops."""

@@ -2,7 +2,7 @@
 
 import operator
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -10,6 +10,7 @@ from msgspec import Raw
 from msgspec.msgpack import Decoder
 
 from recentd.protocol import replies
+from recentd.protocol.client import tools
 from recentd.protocol.client.context import Context, Held
 from recentd.protocol.client.link import Link
 from recentd.protocol.client.packing import flatten, pack_messages
@@ -137,6 +138,10 @@ class AsyncConversation:
     async def search(self, query: str, *, limit: int | None = None) -> list[replies.Hit]:
         """The messages of the whole history that best match plain text."""
         return _hits(await self._ask("search", query=query, limit=limit)).hits
+
+    async def run_tool(self, name: str, arguments: str | Mapping[str, object]) -> str:
+        """Answers a model's call of one of `history_tools`. Bad arguments give a text that tells the model so."""
+        return await tools.run_tool(self, name, arguments)
 
     async def pin(self, seq: int) -> None:
         """Keeps a message in every context, verbatim."""

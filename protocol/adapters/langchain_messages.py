@@ -1,0 +1,104 @@
+"""LangChain's messages as chat messages, and back.
+
+LangChain's own converters drop signatures, metadata and artifacts. Here each chat message carries a label that leads
+back to its original, so the model gets that very object unless the daemon had to change it.
+"""
+
+import json
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, SystemMessage, ToolMessage, convert_to_messages
+
+from recentd.protocol.client.packing import pack_messages
+from recentd.protocol.messages import Message
+from recentd.protocol.messages.reading import part_type
+
+# Blocks that repeat what `tool_calls` says, in a provider's own form.
+_CALL_BLOCKS = frozenset({"tool_use", "tool_call", "function_call", "custom_tool_call", "invalid_tool_call"})
+
+
+class Translation:
+    """One list of messages, on its way to the daemon and back."""
+
+    def __init__(self, originals: Sequence[BaseMessage]) -> None:
+        self.messages = [_to_chat(original) for original in originals]
+        self._by_label: dict[str, tuple[Message, BaseMessage]] = {}
+        for index, packed in enumerate(pack_messages(self.messages)):
+            # Not LangChain's id, which is new in each run for a caller who passes the whole history as dicts.
+            label = self.messages[index]["id"] = f"{index + 1}-{zlib.crc32(packed):x}"
+            self._by_label[label] = self.messages[index], originals[index]
+
+    def owns(self, fitted: Sequence[Message]) -> bool:
+        return all(message["id"] in self._by_label for message in fitted if "id" in message)
+
+    def restore(self, fitted: Message) -> BaseMessage:
+        if "id" not in fitted:  # the daemon's own: the opening, or the result of an interrupted call
+            return convert_to_messages([fitted])[0]
+        sent, original = self._by_label[fitted["id"]]
+        return original if fitted == sent else _edited(original, sent, fitted)
+
+
+def _to_chat(original: BaseMessage) -> Message:
+    message: Message = {"role": "user", "content": original.content}
+    if original.name:
+        message["name"] = original.name
+    if original.type in ("human", "HumanMessageChunk"):  # pydantic's isinstance is slow
+        return message
+    if isinstance(original, AIMessage):
+        message["role"] = "assistant"
+        if isinstance(original.content, list):
+            message["content"] = [_signed(block) for block in original.content if part_type(block) not in _CALL_BLOCKS]
+        calls = [(call["id"], call["name"], _to_json(call["args"])) for call in original.tool_calls]
+        calls += [(call["id"], call["name"] or "", call["args"] or "") for call in original.invalid_tool_calls]
+        if calls:
+            message["tool_calls"] = [
+                {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+                for id, name, arguments in calls
+            ]
+        if reasoning := original.additional_kwargs.get("reasoning_content"):
+            message["reasoning_content"] = reasoning
+    elif isinstance(original, ToolMessage):
+        message |= {"role": "tool", "tool_call_id": original.tool_call_id}
+    elif isinstance(original, SystemMessage):
+        message["role"] = "system"
+    elif isinstance(original, ChatMessage) and original.role in ("system", "developer", "assistant"):
+        message["role"] = original.role
+    return message
+
+
+_to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
+
+
+def _signed(block: Any) -> Any:
+    """LangChain's standard form of signed thinking in Anthropic's, so that the daemon knows when to leave it out."""
+    if part_type(block) == "reasoning" and (signature := block.get("extras", {}).get("signature")):
+        return {"type": "thinking", "thinking": block.get("reasoning", ""), "signature": signature}
+    return block
+
+
+def _edited(original: BaseMessage, sent: Message, fitted: Message) -> BaseMessage:
+    """`original` with what the daemon clipped, masked or left out."""
+    if fitted["role"] != sent["role"]:  # a result without its call, shown as plain text
+        return convert_to_messages([{"role": fitted["role"], "content": fitted["content"]}])[0]
+    content = fitted.get("content") or ""
+    if not isinstance(original, AIMessage):
+        return original.model_copy(update={"content": content})
+
+    extra = dict(original.additional_kwargs)
+    if "reasoning_content" in extra:
+        extra["reasoning_content"] = fitted.get("reasoning_content", "")
+    update: dict[str, Any] = {"additional_kwargs": extra}
+    same_calls = fitted.get("tool_calls") == sent.get("tool_calls")
+    if not same_calls:
+        extra.pop("tool_calls", None)
+        arguments = {call["id"]: call["function"]["arguments"] for call in fitted.get("tool_calls", ())}
+        update["tool_calls"] = [{**call, "args": json.loads(arguments[call["id"]])} for call in original.tool_calls]
+        update["invalid_tool_calls"] = [{**call, "args": arguments[call["id"]]} for call in original.invalid_tool_calls]
+    if isinstance(original.content, list) and isinstance(content or [], list):
+        shown = [_signed(block) for block in original.content]
+        content = [original.content[shown.index(block)] if block in shown else block for block in content]
+        # Changed calls lose their blocks; each provider's package writes those anew from `tool_calls`.
+        content += [block for block in original.content if same_calls and part_type(block) in _CALL_BLOCKS]
+    return original.model_copy(update=update | {"content": content})
