@@ -72,8 +72,8 @@ class Indexer:
             await self._writer.commit(IndexSweep())
 
     async def _quiet(self) -> None:
-        while (idle := self._writer.idle_seconds) < QUIET_SECONDS:
-            await trio.sleep(QUIET_SECONDS - idle / 2)
+        while self._writer.idle_seconds < QUIET_SECONDS:  # noqa: ASYNC110 (an event would cost every append)
+            await trio.sleep(QUIET_SECONDS)
 
     async def _prepare(self, conversation: int, last: int) -> None:
         with contextlib.suppress(StorageFailed, Unavailable):

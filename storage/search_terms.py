@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterator
 from itertools import pairwise
 
-import Stemmer
+import Stemmer  # type: ignore[import-not-found, unused-ignore]
 
 from recentd.storage.search_english import BASE_FORMS
 

@@ -13,7 +13,7 @@ _LETTER = rf"[^\W{_UNSPACED}]"
 _CANDIDATE = re.compile(
     rf"""
     [a-z]{{2,12}}+://[^\s<>"'`()\[\]{{}}|\\\u3000-\u303f\uff00-\uffef]++
-    | (?:[A-Za-z]:\\|[~.]{{0,2}}+/|[.@\#]|--)?+ {_LETTER}++
+    | (?:[A-Za-z]:\\|(?:\.\./){{1,16}}+|[~.]?/)?+ (?:[.@\#]|--)?+ {_LETTER}++
       (?: [/\\][.@]?+\w++(?=[-./\\]\w) | (?:[-.@+]|[/\\][.@]?+|(?<=\d):(?=\d\d)) {_LETTER}++ )*+
     """,
     re.VERBOSE,
@@ -35,6 +35,7 @@ _KIND = re.compile("|".join(f"(?P<{name}>{pattern})" for name, (_, pattern) in _
 _WORTH: dict[str | None, float] = {name: worth for name, (worth, _) in _KINDS.items()}
 # Most words are plain ones with punctuation around them.
 _NOT_PLAIN = re.compile(r" (?![^\w\s/.@-]*+[A-Za-z]?+[a-z]*+(?:['’][a-z]{1,2}+)?+[^\w\s]*+ )(\S++)")
+_SPACED_PATH = re.compile(r"^(?:[~.]{0,2}/|[A-Za-z]:\\)[\w./\\-]++ [\w ./\\()-]{1,150}\.\w{1,5}$", re.MULTILINE)
 _RUNS = re.compile(r"[\W_]+")
 _decode_json = msgspec.json.Decoder(float_hook=str).decode
 
@@ -49,6 +50,11 @@ def find_identifiers(text: str) -> dict[str, float]:
         if 3 <= len(name) <= MAX_CHARS and (kind := _KIND.fullmatch(name)) and (worth := _WORTH[kind.lastgroup]):
             found[name] = worth
     return found
+
+
+def spaced_paths(values: str) -> dict[str, float]:
+    """The lines of `values` that are paths with spaces in them, quoted so that they read as one."""
+    return {f'"{path}"': 1.0 for path in _SPACED_PATH.findall(values)}
 
 
 def shape(identifier: str) -> tuple[str, int]:

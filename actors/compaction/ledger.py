@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from recentd.actors.compaction.identifiers import find_identifiers, json_values, shape
+from recentd.actors.compaction.identifiers import find_identifiers, json_values, shape, spaced_paths
 from recentd.actors.compaction.tokens import count
 from recentd.protocol.messages import read_packed
 from recentd.storage.records import Entry, Identifier
@@ -55,7 +55,7 @@ def _mentions(leaving: Sequence[Entry]) -> Iterator[tuple[int, str, float]]:
             if len(text) > MAX_TEXT_CHARS:
                 text = _ends(text)
             unread -= len(text)
-            if found := find_identifiers(text):
+            if found := find_identifiers(text) | (spaced_paths(text) if weight == IN_CALL else {}):
                 # One of forty look-alikes in a listing matters less than one that stands alone.
                 shapes = [shape(name) for name in found]
                 crowd = Counter(shapes)
@@ -78,7 +78,7 @@ def _sources(entry: Entry) -> Iterator[tuple[str, float]]:
 def _ends(text: str) -> str:
     """The head and tail of `text`, less the words that the cuts fall in."""
     half = MAX_TEXT_CHARS // 2
-    return " ".join(text[:half].split()[:-1] + text[-half:].split()[1:])
+    return " ".join((text[:half] + "x").split()[:-1] + ("x" + text[-half:]).split()[1:])
 
 
 def _fitting(ranked: Sequence[Identifier], max_tokens: int) -> tuple[Identifier, ...]:
