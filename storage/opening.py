@@ -1,13 +1,23 @@
 """Chooses the back end."""
 
+import os
+import socket
+from hashlib import sha256
 from pathlib import Path
 
 from recentd.storage.sql_store import SqlStore
 from recentd.storage.sqlite import SqliteDatabase
 from recentd.storage.sqlite_file import FILE_NAME
-from recentd.storage.store import Store
+from recentd.storage.store import CannotOpen, Store
 
 
 def open_store(data: Path, url: str | None) -> Store:
     """The store at `url`, or else the one in the folder `data`. Creates it if it is not there, or raises CannotOpen."""
-    return SqlStore(SqliteDatabase(data / FILE_NAME), daemon=b"")
+    if url is None:
+        return SqlStore(SqliteDatabase(data / FILE_NAME), daemon=b"")
+    try:
+        from recentd.storage.postgres import PostgresDatabase
+    except ImportError:
+        raise CannotOpen("a PostgreSQL store needs psycopg: pip install 'recentd[postgres]'") from None
+    daemon = sha256(os.fsencode(f"{socket.gethostname()}:{data.absolute()}")).digest()
+    return SqlStore(PostgresDatabase(url), daemon)

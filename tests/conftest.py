@@ -8,6 +8,7 @@ import pytest
 
 from recentd import protocol
 from recentd.scripts.process import DaemonProcess
+from tests.postgres import postgres, postgres_url  # noqa: F401
 
 
 def pytest_configure():

@@ -5,7 +5,7 @@ import pytest
 from recentd.storage.opening import open_store
 
 
-@pytest.fixture(params=["sqlite"])
+@pytest.fixture(params=["sqlite", "postgres"])
 def url(request):
     return None if request.param == "sqlite" else request.getfixturevalue("postgres_url")
 
