@@ -27,7 +27,8 @@ def _programs():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, *, durable=False):
+        self._fsync = f"fsync={durable}"  # tests crash only the server, never the machine, so they do without
         self._programs = _programs()
         self._folder = Path(tempfile.mkdtemp(prefix="recentd-pg-", dir="/tmp"))  # short enough for a socket
         self._as_user = {"cwd": self._folder}
@@ -50,8 +51,7 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     def start(self):
-        # Only the server is ever crashed, never the machine, so fsync would add nothing but time.
-        options = ["-D", "data", "-k", self._folder, "-c", "listen_addresses=", "-c", "fsync=off", "-p", "5432"]
+        options = ["-D", "data", "-k", self._folder, "-c", "listen_addresses=", "-c", self._fsync, "-p", "5432"]
         log = self._folder / "log"
         with log.open("ab") as file:
             self._process = subprocess.Popen([self._programs / "postgres", *options], stderr=file, **self._as_user)
