@@ -25,11 +25,14 @@ _KINDS = {
     "moment": (0.1, r"(?:\d{4}-\d\d-\d\dT)?\d\d?:\d\d.*"),
     "date": (0.7, r"\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{2,4}"),
     "quantity": (0.0, r"\d+[.-]\d+|\d{1,4}|\d{1,4}-?[a-z]{1,7}|(?:[A-Za-z]\.)+[A-Za-z]"),
+    "number": (0.5, r"\d+"),
+    "numbered": (0.1, r"[A-Za-z][a-z]+\d"),
     "code": (1.0, r"(?=.*\d).{4,}|\#\d+"),
     "file": (0.5, r".*\.[a-z]{1,4}|\.[a-z][\w.-]+"),
     "folder": (0.4, r".*/.*/.*|[~.@]*/.{3,}|.*[-_@].*/.*|.*/.*[-_].*"),
-    "capitals": (0.4, r"[A-Z]{5,}"),
-    "symbol": (0.15, r".*[^\W_][_.]+[^\W_].*|.*[a-z][A-Z].*|--.{3,}|[A-Z]{3,4}|.*-.*-.*"),
+    "capitals": (0.7, r"[A-Z]{5,}"),
+    "symbol": (0.1, r".*[^\W_][_.]+[^\W_].*|.*[a-z][A-Z].*|--.{3,}|.*-.*-.*"),
+    "acronym": (0.05, r"[A-Z]{3,4}"),
 }
 _KIND = re.compile("|".join(f"(?P<{name}>{pattern})" for name, (_, pattern) in _KINDS.items()))
 _WORTH: dict[str | None, float] = {name: worth for name, (worth, _) in _KINDS.items()}

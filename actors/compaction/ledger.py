@@ -24,6 +24,11 @@ MAX_CHARS = 512 * 1024
 MAX_TEXT_CHARS = 64 * 1024
 
 
+def ledger_tokens(room: int) -> int:
+    """A tenth of the room; of a small one up to a sixth, since a task needs its few dozen identifiers regardless."""
+    return max(room // 10, min(room // 6, 256))
+
+
 def update_ledger(ledger: Sequence[Identifier], leaving: Sequence[Entry], max_tokens: int) -> tuple[Identifier, ...]:
     """The best of `ledger` and of the identifiers in `leaving`, best first. An entry may be given more than once."""
     known = {line.text: line for line in ledger}
@@ -35,8 +40,11 @@ def update_ledger(ledger: Sequence[Identifier], leaving: Sequence[Entry], max_to
                 text, min(line.first, seq), max(line.last, seq), max(line.weight, weight), line.tokens
             )
     now = max((line.last for line in known.values()), default=0)
-    ranked = sorted(known.values(), key=lambda line: (-line.weight / (HALF_LIFE + now - line.last), line.text))
-    return _fitting(ranked, max_tokens)
+
+    def rank(line: Identifier) -> tuple[float, str]:
+        return -line.weight / (HALF_LIFE + now - line.last) / len(line.text) ** 0.5, line.text
+
+    return _fitting(sorted(known.values(), key=rank), max_tokens)
 
 
 def rewind_ledger(ledger: Sequence[Identifier], seq: int) -> tuple[Identifier, ...]:
