@@ -69,7 +69,7 @@ class Unavailable(RecentdError):
 
 
 class Overloaded(RecentdError):
-    """The daemon has as many connections as it takes."""
+    """The daemon has as many connections or queued bytes as it takes. Nothing was stored."""
 
     code = "overloaded"
 

@@ -13,8 +13,13 @@ MAX_NAME_CHARS = 1_000
 MAX_KEY_CHARS = 1_000
 MAX_QUERY_CHARS = 100_000
 MAX_INSTRUCTION_CHARS = 4_000
+MAX_MEMO_CHARS = MIB
 MAX_PINS = 10_000
+MAX_WATCHES = 100
 MAX_CONNECTIONS = 4_096
+MAX_CONNECTION_BYTES = 64 * MIB  # of unanswered requests and unread replies; past it the daemon stops reading
+MAX_QUEUED_BYTES = 512 * MIB  # of requests on all connections; past it a large frame is refused
+HALF_FRAME_SECONDS = 60.0
 
 assert MAX_MESSAGE_BYTES < MAX_CONTEXT_BYTES < MAX_FRAME_BYTES
 assert MAX_PAGE_BYTES + MAX_MESSAGE_BYTES < MAX_FRAME_BYTES

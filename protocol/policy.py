@@ -46,6 +46,7 @@ class Policy(Struct, frozen=True, kw_only=True):
 PRESETS: dict[str, dict[str, Any]] = {
     "review": {
         "blocking": True,
+        "wait": 120.0,
         "instructions": (
             "Use these sections: Findings (with file and line), Tool conclusions, Finished tasks, Pending tasks, "
             "Current focus."

@@ -2,9 +2,11 @@
 
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, Raw, Struct
 
 from recentd.protocol import limits
+from recentd.protocol.errors import BadRequest, RecentdError, TooLarge
 
 Name = Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_CHARS)]
 Seq = Annotated[int, Meta(ge=0, le=2**31 - 1)]
@@ -12,11 +14,12 @@ PageSize = Annotated[int, Meta(ge=1, le=limits.MAX_PAGE_ITEMS)]
 Query = Annotated[str, Meta(max_length=limits.MAX_QUERY_CHARS)]
 Key = Annotated[str, Meta(min_length=1, max_length=limits.MAX_KEY_CHARS)]
 Wait = Annotated[float, Meta(ge=0, le=3600)]
+Id = int | Annotated[str, Meta(max_length=200)]
 Cursor = Annotated[str, Meta(max_length=200)]
 
 
 class Request(Struct, tag_field="op", tag=str.lower, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    id: int | str = 0
+    id: Id = 0
 
 
 class ConversationRequest(Request, kw_only=True):
@@ -87,6 +90,7 @@ class Unpin(ConversationRequest, kw_only=True):
 
 class Rewind(ConversationRequest, kw_only=True):
     seq: Seq
+    last: Seq | None = None  # rewind only if this is still the last message, else `conflict`
 
 
 class Fork(ConversationRequest, kw_only=True):
@@ -125,3 +129,40 @@ AnyRequest = (
     Configure | Append | Context | Turn | Sync | Compact | History | Memos | Search | Pin | Unpin | Rewind | Fork
     | Jobs | Close | Delete | Status | List | Watch
 )  # fmt: skip
+
+
+class Unreadable(Exception):
+    """A frame that is no request. Without an `id`, nobody can be told which one it was."""
+
+    def __init__(self, id: int | str | None, error: RecentdError) -> None:
+        self.id = id
+        self.error = error
+
+
+class _Envelope(Struct):
+    id: Id | None = None
+
+
+_decode_request = msgspec.msgpack.Decoder(AnyRequest).decode
+_decode_envelope = msgspec.msgpack.Decoder(_Envelope).decode
+_MAX_REASON_CHARS = 300
+_MALFORMED = (ValueError, TypeError, OverflowError, msgspec.DecodeError)
+
+
+def decode(frame: bytes | bytearray) -> AnyRequest:
+    """Raises Unreadable."""
+    error: RecentdError
+    try:
+        request: AnyRequest = _decode_request(frame)
+    except RecursionError:
+        error = TooLarge(f"the request is past the nesting limit of {limits.MAX_NESTING} levels")
+    except _MALFORMED as cause:
+        reason = str(cause)[:_MAX_REASON_CHARS]
+        error = TooLarge(f"past a length limit: {reason}") if "of length <=" in reason else BadRequest(reason)
+    else:
+        return request
+    try:
+        request_id = _decode_envelope(frame).id
+    except (RecursionError, *_MALFORMED):
+        request_id = None
+    raise Unreadable(request_id, error)

@@ -18,8 +18,8 @@ from msgspec import Struct
 
 from recentd.actors.compaction import digest_words as words
 from recentd.actors.compaction.tokens import clip, count
-from recentd.actors.compaction.transcript import speaker
 from recentd.protocol.messages import read_packed
+from recentd.protocol.messages.text import speaker
 from recentd.storage.records import Entry
 
 # How much of a text is read, from its two ends.

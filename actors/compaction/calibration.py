@@ -1,0 +1,30 @@
+"""Learning the provider's tokenizer, and what the caller adds unseen, from its reported input counts."""
+
+from recentd.protocol.policy import Policy
+from recentd.storage.records import Calibration
+
+_MIN_SCALE, _MAX_SCALE = 0.5, 4.0
+_PRIOR_TOKENS = 200.0  # the weight of `token_scale` before any report
+_MEMORY_TOKENS = 20_000.0  # older evidence fades, so that a change of model is followed
+
+
+def calibrated(previous: Calibration | None, policy: Policy, ours: int, theirs: int) -> Calibration | None:
+    """The scale comes from how the two counts grow together, and the offset is what then remains."""
+    if theirs < ours * min(_MIN_SCALE, policy.token_scale) or ours <= 0:
+        return previous  # not a count of that context: most likely its cached part was left out
+    scale, evidence = policy.token_scale, _PRIOR_TOKENS
+    if previous:
+        scale, evidence = previous.scale, min(previous.evidence, _MEMORY_TOKENS)
+        growth = ours - previous.ours
+        if growth and _MIN_SCALE <= (seen := (theirs - previous.theirs) / growth) <= _MAX_SCALE:
+            scale = (scale * evidence + seen * abs(growth)) / (evidence + abs(growth))
+            evidence += abs(growth)
+    scale = min(scale, theirs / ours)
+
+    # What the caller adds cannot be known to exceed half of the budget; past that, blame the tokenizer.
+    most = max(policy.overhead, policy.budget // 2)
+    if theirs - scale * ours > most:
+        scale = (theirs - most) / ours
+        if scale > _MAX_SCALE:
+            return previous  # one wild report must not leave the conversation without room
+    return Calibration(scale, round(theirs - scale * ours), ours, theirs, evidence)

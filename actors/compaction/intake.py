@@ -1,0 +1,84 @@
+"""Checking and counting the messages that a caller hands in."""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from recentd.actors.compaction.rounds import Item, item_of, unpack
+from recentd.actors.compaction.tokens import count_message
+from recentd.protocol.errors import BadRequest, TooLarge
+from recentd.protocol.limits import MAX_BATCH_MESSAGES, MAX_MESSAGE_BYTES, MAX_NESTING
+from recentd.protocol.messages import Message, read
+from recentd.storage.records import Entry
+
+_MAX_TIME_CHARS = 64
+
+
+def admit(
+    messages: Sequence[bytes], first_seq: int, times: Sequence[str] | None, now: str, *, first_index: int = 0
+) -> list[Item]:
+    """All of the messages as items, or an error that names the first bad one."""
+    if len(messages) > MAX_BATCH_MESSAGES:
+        raise TooLarge(f"{len(messages):,} messages are past the batch limit of {MAX_BATCH_MESSAGES:,}")
+    if times is not None and len(times) != len(messages):
+        raise BadRequest(f"`times` has {len(times)} entries for {len(messages)} messages")
+    return [
+        checked(packed, first_index + at, first_seq + at, now if times is None else checked_time(times[at], at))
+        for at, packed in enumerate(messages)
+    ]
+
+
+def checked(packed: bytes, index: int, seq: int, time: str) -> Item:
+    try:
+        reading = read(json_message(packed))
+    except (BadRequest, TooLarge) as error:
+        raise type(error)(f"messages[{index}]: {error}") from None
+    return item_of(Entry(seq, time, count_message(reading), packed), reading)
+
+
+def json_message(packed: bytes) -> Message:
+    """A message that JSON can hold exactly: a provider, an export and recent.json all need that."""
+    if len(packed) > MAX_MESSAGE_BYTES:
+        raise TooLarge(f"{len(packed):,} bytes are past the message size limit of {MAX_MESSAGE_BYTES:,}")
+    try:
+        message = unpack(packed)
+    except RecursionError:
+        raise _too_deep() from None
+    except (ValueError, TypeError, OverflowError, msgspec.DecodeError):
+        raise BadRequest("holds text that is not UTF-8, or a value that JSON lacks") from None
+    if not isinstance(message, dict):
+        raise BadRequest("a message must be a map")
+    _check_json(message, 1)
+    return message
+
+
+def _check_json(value: Any, depth: int) -> None:
+    if isinstance(value, dict):
+        if not all(isinstance(key, str) for key in value):
+            raise BadRequest("map keys must be text")
+        value = value.values()
+    elif not isinstance(value, list):
+        if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+            return
+        raise BadRequest(f"JSON cannot hold {value if isinstance(value, float) else type(value).__name__}")
+    if depth > MAX_NESTING:
+        raise _too_deep()
+    for inner in value:
+        if not isinstance(inner, str):
+            _check_json(inner, depth + 1)
+
+
+def _too_deep() -> TooLarge:
+    return TooLarge(f"past the nesting limit of {MAX_NESTING} levels")
+
+
+def checked_time(time: str, index: int) -> str:
+    try:
+        if len(time) <= _MAX_TIME_CHARS and time.isprintable() and datetime.fromisoformat(time):
+            return time
+    except ValueError:
+        pass
+    raise BadRequest(f"times[{index}] is not an ISO 8601 time such as 2027-01-02T15:04:05Z")

@@ -1,0 +1,111 @@
+"""One step: older groups leave the window, and the opening is written anew."""
+
+import zlib
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from recentd.actors.compaction.clipping import clipped
+from recentd.actors.compaction.digest import digest
+from recentd.actors.compaction.ledger import ledger_tokens, update_ledger
+from recentd.actors.compaction.masking import masked
+from recentd.actors.compaction.opening import excerpt_of, shrunk, with_opening
+from recentd.actors.compaction.rounds import Item, items_of
+from recentd.actors.compaction.window import KEPT_SHARE, Window
+from recentd.protocol.limits import MAX_CONTEXT_BYTES
+from recentd.storage.records import Excerpt, Layout
+
+DIGEST_SHARE = 8
+
+
+def stepped(window: Window, cut: int, *, mask: Sequence[Item] = (), squeeze: float = 1.0) -> Window:
+    """The first `cut` groups leave and the newest memo is taken. `squeeze` scales down all that may shrink."""
+    old, memo = window.layout, window.memo
+    staying = window.groups[cut:]
+    start = staying[0].first if staying else window.last + 1
+    if start == len(window.system) + 1 and memo is None:
+        return replace(window, step_due=False)  # nothing has left, so there is nothing to record
+
+    leaving = items_of(window.groups[:cut])
+    space = int(window.space * squeeze)
+    task, request = _user_words(window, leaving, space // KEPT_SHARE)
+    shown_task = task if task and window.policy.keep_first_user and task.seq not in window.settings.pins else None
+    superseded = request in (None, shown_task) or any(item.role == "user" for item in items_of(staying))
+    shown_request = None if superseded or (request and request.seq in window.settings.pins) else request
+    room = min(int(window.room * squeeze), space * (KEPT_SHARE - bool(shown_task) - bool(shown_request)) // KEPT_SHARE)
+
+    covered = max(memo.covered if memo else -1, old.covered)
+    if memo is None and shown_task and shown_task.whole and shown_task.seq == len(window.system) + 1:
+        covered = max(covered, shown_task.seq)  # the opening holds it, so it leaves no gap
+    gap = ""
+    if max(covered, len(window.system)) + 1 < start:
+        uncovered = [item.entry for item in leaving if item.entry.seq > covered]
+        gap = digest(old.digest, uncovered, room // DIGEST_SHARE)
+
+    unseen = [item.entry for item in (*leaving, *mask)]
+    layout = Layout(
+        start=start,
+        covered=covered,
+        task=task,
+        request=request,
+        digest=gap,
+        ledger=update_ledger(old.ledger, unseen, ledger_tokens(int(window.room * squeeze))),
+        clips=tuple(entry for entry in old.clips if entry.seq >= start),
+    )
+    layout = with_opening(
+        layout,
+        task=shown_task,
+        request=shown_request,
+        pins=[pin for pin in window.pins if pin.seq < start],
+        memo=memo.text if memo else "",
+        memo_tokens=room // 2,
+    )
+    moved = replace(window, layout=layout, step_due=False).holding(staying)
+    moved = _substituted(moved, [masked(item) for item in mask if item.entry.seq >= start])
+    return moved if layout.opening == old.opening and start == old.start and not mask else moved.without_thinking()
+
+
+def clipped_to_fit(window: Window) -> Window | None:
+    """The window with its verbatim part clipped, or None if no clipping is enough."""
+    items = items_of(window.groups)
+    exact = {*window.settings.pins, *(item.entry.seq for item in items if item.signed)}
+    soft = [item for item in items if item.entry.seq not in exact]
+    allowance = window.limit - window.used + sum(item.entry.tokens for item in soft)
+    max_bytes = MAX_CONTEXT_BYTES - window.size + sum(len(item.entry.message) for item in soft)
+    while shorter := clipped(soft, allowance, max_bytes):
+        result = _substituted(window, [new for old, new in zip(soft, shorter, strict=True) if new is not old])
+        if result.used <= result.limit:
+            return result if result.fits else None
+        allowance -= result.used - result.limit  # a repaired pair costs a little more than its messages
+    return clipped_to_fit(window.without_thinking()) if any(item.signed for item in items) else None
+
+
+def emptied(window: Window) -> Window:
+    """A window that cannot fit holds nothing, so memory stays bounded. It is rebuilt once there is room."""
+    layout = Layout(start=window.last + 1, ledger=window.layout.ledger, unfit=True)
+    return window if window.layout == layout else replace(window, layout=layout, step_due=False).holding(())
+
+
+def _user_words(window: Window, leaving: Sequence[Item], most: int) -> tuple[Excerpt | None, Excerpt | None]:
+    """The first user message and the newest one, of those that are out of the window."""
+    task, request = (excerpt and shrunk(excerpt, most) for excerpt in (window.layout.task, window.layout.request))
+    requests = [item.entry for item in leaving if item.role == "user"]
+    if requests and requests[0].seq == window.settings.first_user:
+        task = excerpt_of(requests[0], most)
+    if requests:
+        request = excerpt_of(requests[-1], most)
+    return task, task if task and request and request.seq == task.seq else request
+
+
+def _substituted(window: Window, substitutes: Sequence[Item]) -> Window:
+    """Records `substitutes` in the layout, and gives the layout its mark."""
+    by_seq = {item.entry.seq: item for item in substitutes}
+    layout = window.layout
+    clips = {entry.seq: entry for entry in layout.clips} | {seq: item.entry for seq, item in by_seq.items()}
+    mark = zlib.crc32(layout.opening)
+    for entry in clips.values():
+        mark = zlib.crc32(entry.message, mark)
+    window = replace(window, layout=replace(layout, clips=tuple(clips.values()), mark=layout.start << 32 | mark))
+    if not by_seq:
+        return window
+    return window.holding_items(by_seq.get(item.entry.seq, item) for item in items_of(window.groups))

@@ -1,0 +1,250 @@
+"""The window: the system messages, one opening message and the recent rounds, with its measures.
+
+A Window is immutable. A change gives a new one, which the conversation adopts only once it is on disk.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from recentd.actors.compaction.rounds import Group, Item, grouped, item_of, items_of, unsigned
+from recentd.actors.compaction.tokens import REQUEST_FRAMING
+from recentd.protocol.limits import MAX_CONTEXT_BYTES
+from recentd.protocol.policy import Policy, resolve_policy
+from recentd.storage.records import Entry, Layout, Memo, Settings, Stored
+
+MIN_ROOM = 64  # less cannot hold even the opening's delimiters and a few words
+KEPT_SHARE = 5  # the task and the newest request each get a fifth of the room
+_PIN_FRAMING = 8
+_UNREAD_OPENERS = 4
+
+
+class Window(Struct, frozen=True, gc=False):
+    policy: Policy
+    settings: Settings
+    layout: Layout = Layout()
+    memo: Memo | None = None  # the newest, which the layout may not have taken yet
+    last: int = 0
+    system: tuple[Entry, ...] = ()
+    pins: tuple[Entry, ...] = ()
+    groups: tuple[Group, ...] = ()
+    step_due: bool = False  # the opening no longer matches the rest
+    # Running sums over `groups`, so that a turn costs the same at any budget.
+    verbatim_tokens: int = 0
+    verbatim_bytes: int = 0
+    verbatim_shown: int = 0
+
+    # Tokens. `tokens` is in the provider's units; every other figure is in ours.
+
+    @property
+    def scale(self) -> float:
+        calibration = self.settings.calibration
+        return calibration.scale if calibration else self.policy.token_scale
+
+    @property
+    def overhead(self) -> int:
+        calibration = self.settings.calibration
+        return calibration.offset if calibration else self.policy.overhead
+
+    @property
+    def limit(self) -> int:
+        return int((self.policy.budget - self.overhead) / self.scale)
+
+    @property
+    def system_tokens(self) -> int:
+        return sum([entry.tokens for entry in self.system]) if self.system else 0
+
+    @property
+    def pin_tokens(self) -> int:
+        return sum([entry.tokens + _PIN_FRAMING for entry in self.pins]) if self.pins else 0
+
+    @property
+    def used(self) -> int:
+        return REQUEST_FRAMING + self.system_tokens + sum(self.layout.parts.values()) + self.verbatim_tokens
+
+    @property
+    def tokens(self) -> int:
+        return self.scaled(self.used) if self.last or self.layout.opening else 0
+
+    def scaled(self, used: int) -> int:
+        return math.ceil(used * self.scale - 1e-9) + self.overhead
+
+    @property
+    def space(self) -> int:
+        """What the system messages, pins and overhead leave."""
+        return self.limit - REQUEST_FRAMING - self.system_tokens - self.pin_tokens
+
+    @property
+    def room(self) -> int:
+        """What the whole fixed part leaves. The thresholds are shares of this."""
+        space, parts = self.space, self.layout.parts
+        if parts:
+            return max(1, space - parts.get("task", 0) - parts.get("request", 0))
+        task = self.verbatim(self.settings.first_user) if self.policy.keep_first_user else None
+        return max(1, space - (min(task.entry.tokens, space // KEPT_SHARE) if task else 0))
+
+    @property
+    def fill(self) -> float:
+        return 1 - (self.limit - self.used) / self.room
+
+    @property
+    def size(self) -> int:
+        system = sum([len(entry.message) for entry in self.system]) if self.system else 0
+        return system + len(self.layout.opening) + self.verbatim_bytes
+
+    @property
+    def fits(self) -> bool:
+        return self.used <= self.limit and self.size <= MAX_CONTEXT_BYTES and not self.layout.unfit
+
+    @property
+    def summary_tokens(self) -> int:
+        room = self.room
+        return max(16, min(self.policy.summary_tokens or room // 8, room // 3))
+
+    # Positions.
+
+    @property
+    def start(self) -> int:
+        """The first verbatim message."""
+        return max(self.layout.start, len(self.system) + 1)
+
+    @property
+    def covered(self) -> int:
+        """The last message that needs no more summarising."""
+        return max(self.memo.covered if self.memo else 0, self.layout.covered, len(self.system))
+
+    @property
+    def has_gap(self) -> bool:
+        """Whether messages have left the window that the memo in the opening does not cover."""
+        return max(self.layout.covered, len(self.system)) + 1 < self.layout.start
+
+    @property
+    def memo_waits(self) -> bool:
+        return self.memo is not None and self.memo.covered > self.layout.covered
+
+    @property
+    def closed_through(self) -> int:
+        return self.groups[-1].first - 1 if self.groups and self.groups[-1].open else self.last
+
+    @property
+    def newest_round(self) -> int | None:
+        return next((at for at in range(len(self.groups) - 1, -1, -1) if self.groups[at].is_round), None)
+
+    @property
+    def unread(self) -> int:
+        """The first group that the model has not read, which must stay: the newest round, as a rule."""
+        if (at := self.newest_round) is not None:
+            return at
+        opening_turn = not self.layout.start and len(self.groups) <= _UNREAD_OPENERS
+        return 0 if opening_turn else max(0, len(self.groups) - 1)
+
+    def verbatim(self, seq: int) -> Item | None:
+        group = next((group for group in self.groups if group.last >= seq), None) if seq >= self.start else None
+        return group.items[seq - group.first] if group else None
+
+    # What the model gets.
+
+    def messages(self, skip: int = 0) -> list[bytes]:
+        """The context without its first `skip` messages, at a cost that follows what is returned."""
+        wanted = self.length - skip
+        tail: list[bytes] = []
+        for group in reversed(self.groups):
+            if len(tail) >= wanted:
+                break
+            tail += reversed(group.shown)
+        else:
+            tail += [self.layout.opening] if self.layout.opening else []
+            tail += [entry.message for entry in reversed(self.system)]
+        return tail[wanted - 1 :: -1] if wanted else []
+
+    @property
+    def length(self) -> int:
+        return len(self.system) + bool(self.layout.opening) + self.verbatim_shown
+
+    @property
+    def settled_length(self) -> int:
+        """How many messages every later context repeats, for as long as `lineage` stands."""
+        return self.length - (len(self.groups[-1].shown) if self.groups and self.groups[-1].open else 0)
+
+    @property
+    def lineage(self) -> str:
+        return f"{self.settings.generation:x}.{self.settings.revision}.{self.layout.mark:x}"
+
+    # New windows.
+
+    def holding(self, groups: Iterable[Group]) -> "Window":
+        groups = tuple(groups)
+        return replace(
+            self,
+            groups=groups,
+            verbatim_tokens=sum([group.tokens for group in groups]),
+            verbatim_bytes=sum([group.size for group in groups]),
+            verbatim_shown=sum([len(group.shown) for group in groups]),
+        )
+
+    def holding_items(self, items: Iterable[Item]) -> "Window":
+        thinking_from = self.settings.thinking_from
+        return self.holding(grouped([unsigned(item) if item.entry.seq < thinking_from else item for item in items]))
+
+    def without_thinking(self) -> "Window":
+        """Signed thinking is bound to everything before it. Once that changes, it is left out for good."""
+        window = replace(self, settings=replace(self.settings, thinking_from=self.last + 1))
+        items = items_of(self.groups)
+        return window.holding_items(items) if any(item.signed for item in items) else window
+
+    def revised(self) -> "Window":
+        """Voids cursors, because a message that was already served has changed."""
+        return replace(self, settings=replace(self.settings, revision=self.settings.revision + 1))
+
+    def extended(self, items: Sequence[Item], *, pin: bool = False) -> "Window":
+        """With `items` appended. It may no longer fit."""
+        window, last = self, items[-1].entry.seq
+        if len(self.system) == self.last:
+            leading = next((at for at, item in enumerate(items) if item.role != "system"), len(items))
+            system = (*self.system, *(item.entry for item in items[:leading]))
+            window = replace(window, system=system, settings=replace(self.settings, system=len(system)))
+            window = window.revised() if leading and self.layout.opening else window
+            items = items[leading:]
+        if not window.settings.first_user and (first := next((i for i in items if i.role == "user"), None)):
+            window = replace(window, settings=replace(window.settings, first_user=first.entry.seq))
+        if pin:
+            window = window.pinning((*window.pins, *(item.entry for item in items)))
+
+        groups = window.groups
+        reopened = groups[-1:] if groups and groups[-1].is_round else ()
+        added = grouped([*reopened[0].items, *items] if reopened else items)
+        tokens, size, shown = window.verbatim_tokens, window.verbatim_bytes, window.verbatim_shown
+        for group in reopened:
+            tokens, size, shown = tokens - group.tokens, size - group.size, shown - len(group.shown)
+        for group in added:
+            tokens, size, shown = tokens + group.tokens, size + group.size, shown + len(group.shown)
+        groups = groups[: len(groups) - len(reopened)] + tuple(added)
+        window = replace(
+            window, last=last, groups=groups, verbatim_tokens=tokens, verbatim_bytes=size, verbatim_shown=shown
+        )
+        return window._after_recall(items) if window.settings.recalled else window
+
+    def pinning(self, pins: Iterable[Entry]) -> "Window":
+        pins = tuple(sorted(pins, key=lambda entry: entry.seq))
+        return replace(self, pins=pins, settings=replace(self.settings, pins=tuple(entry.seq for entry in pins)))
+
+    def _after_recall(self, items: Sequence[Item]) -> "Window":
+        """The reply to a context with a recall block thought on a prefix that will not be sent again."""
+        if not any(item.role == "assistant" for item in items):
+            return self
+        window = replace(self, settings=replace(self.settings, recalled=False))
+        return window.without_thinking().revised() if any(item.signed for item in items) else window
+
+
+def restored(stored: Stored, default: Policy) -> Window:
+    """The window as it was committed."""
+    settings, layout = stored.settings, stored.layout
+    policy = resolve_policy(default, settings.choices)
+    entries = {entry.seq: entry for entry in stored.entries}
+    system = tuple(entries[seq] for seq in range(1, settings.system + 1))
+    pins = tuple(entries[seq] for seq in settings.pins)
+    window = Window(policy, settings, layout, stored.memo, stored.last, system, pins)
+    entries |= {entry.seq: entry for entry in layout.clips}
+    return window.holding_items(item_of(entries[seq]) for seq in range(window.start, stored.last + 1))

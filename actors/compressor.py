@@ -1,0 +1,212 @@
+"""A conversation's side of compression: starting its one job, and merging, dropping or failing what comes of it."""
+
+from collections import deque
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from recentd.actors import clock
+from recentd.actors.compaction import backoff, plan
+from recentd.actors.job import Job, Report
+from recentd.actors.journal import Journal
+from recentd.actors.scheduler import Scheduler
+from recentd.actors.services import Call
+from recentd.actors.summarizer.interface import EndpointFault
+from recentd.protocol.errors import RecentdError, StorageFailed, SummaryFailed, Unavailable
+from recentd.protocol.replies import Compacted, EventKind, JobKind, JobOutcome
+from recentd.protocol.requests import Compact
+from recentd.storage.records import JobNote, Memo
+
+LEASE_RETRY_SECONDS = 0.5
+_EVENTS: dict[JobOutcome, EventKind] = {
+    "merged": "job_merged", "moot": "job_moot", "failed": "job_failed", "cancelled": "job_cancelled",
+}  # fmt: skip
+
+
+class Compressor:
+    def __init__(self, journal: Journal, scheduler: Scheduler, launch: Callable[[Job], None]) -> None:
+        self.job: Job | None = None
+        self.compacts: deque[tuple[Call, Compact]] = deque()  # the first is being served
+        self._journal = journal
+        self._scheduler = scheduler
+        self._launch = launch
+        self._segments: dict[bytes, str] = {}  # kept for the backup of a failed job
+        self._unfinished = (0, 0)  # the generation and range end of a failed `compact`
+        self._last_id = 0
+        self._lease_retry_at = 0.0
+
+    async def judge(self) -> None:
+        """After every change: drops a job that no longer applies, and starts the one that is called for."""
+        journal, name = self._journal, self._journal.head.name
+        if self.job and not self._stands(self.job):
+            await self.stop_job("moot")
+        while self.compacts and not (self.job and self.job.call) and not self._lease_is_taken():
+            await self._begin_compact(*self.compacts[0])
+        if self.job is None and journal.in_use and not self.compacts:
+            await self._begin_background()
+        if self.job is None:
+            self._scheduler.rest(name)
+        elif journal.window.fill >= journal.window.policy.urgent or journal.window.has_gap:
+            self.job.hurry()
+
+    async def receive(self, report: Report) -> None:
+        job, result = report.job, report.result
+        if job is not self.job:
+            return  # it was stopped first, and so is dropped whole
+        if not self._stands(job):
+            await self.stop_job("moot")
+        elif result is None:
+            self.job = None
+            self._lease_retry_at = clock.now() + LEASE_RETRY_SECONDS
+        elif isinstance(result, Exception):
+            await self._fail(job, result)
+        else:
+            try:
+                await self._merge(job, result)
+            except (StorageFailed, Unavailable) as error:
+                await self._fail(job, error)
+
+    async def stop_job(self, outcome: JobOutcome) -> None:
+        if job := self.job:
+            await job.stop()
+            self._end(job, outcome)
+            if job.call and outcome == "moot":
+                self.compacts.popleft()[0].answer(Compacted("moot"))
+
+    async def stop(self, error: RecentdError) -> None:
+        """Cancels the job on purpose, and tells every waiting `compact` why."""
+        await self.stop_job("cancelled")
+        self.abandon(error)
+
+    def abandon(self, error: RecentdError) -> None:
+        if self.job:
+            self._end(self.job, "cancelled")
+        while self.compacts:
+            self.compacts.popleft()[0].fail(error)
+
+    def waiting_for(self) -> str | None:
+        """In words, why a wanted summary is not there yet."""
+        journal, gate = self._journal, self._scheduler.gate
+        trouble = self._scheduler.trouble(journal.head.name, journal.window)
+        if not (self.job or journal.wanted or journal.window.has_gap):
+            return None
+        if not gate.healthy:
+            return f"the model is failing: {gate.outage.error}"
+        if self.job:
+            return "a job is running"
+        if not journal.window.policy.auto:
+            return "`auto` is off, so only `compact` summarises"
+        if trouble and journal.in_use:
+            state = "a dead letter" if backoff.is_dead_letter(trouble) else "the last job failed"
+            return f"{state}, to be tried again in {max(0, trouble.retry_at - clock.now()):.0f} s: {trouble.error}"
+        return "its turn at the model" if journal.in_use else "the conversation's next use"
+
+    def _stands(self, job: Job) -> bool:
+        window = self._journal.window
+        return window.settings.generation == job.window.settings.generation and window.memo == job.memo
+
+    def _lease_is_taken(self) -> bool:
+        if self._lease_retry_at and clock.now() < self._lease_retry_at:
+            self._scheduler.defer(self._journal.head.name, self._lease_retry_at)
+            return True
+        return False
+
+    async def _begin_compact(self, call: Call, request: Compact) -> None:
+        journal, window = self._journal, self._journal.window
+        through = plan.compact_through(window)
+        if through > window.covered and plan.foldable(window, through) and window.fits:
+            await self.stop_job("cancelled")
+            instructions = "\n".join(filter(None, (window.policy.instructions, request.instructions)))
+            self._begin("compact", through, instructions, request.detailed, call).hurry()
+            return
+        ready = window.memo is not None and (window.memo_waits or through >= window.start) and window.fits
+        try:
+            if ready:
+                await journal.commit(window, step=plan.compacted)
+            if journal.exists:
+                await journal.services.writer.snapshots.refresh([journal.head.name])
+            call.answer(Compacted("merged" if ready else "nothing"))
+        except (StorageFailed, Unavailable) as error:
+            call.fail(error)
+        self.compacts.popleft()
+
+    async def _begin_background(self) -> None:
+        journal, window, name = self._journal, self._journal.window, self._journal.head.name
+        wanted = journal.wanted
+        if (through := plan.idle_through(window)) is not None and not window.has_gap:
+            quiet_at = journal.updated + (window.policy.idle or 0)
+            if clock.now() < quiet_at:
+                self._scheduler.defer(name, quiet_at)
+                wanted = wanted if journal.changed else None  # left so by a restart: maintenance will see to it
+            elif through > window.covered:
+                wanted = plan.Wanted("idle", through)
+            else:
+                await journal.commit(window, step=plan.compacted)
+                return
+        generation, through = self._unfinished
+        if not wanted and generation == window.settings.generation and through > window.covered and window.policy.auto:
+            wanted = plan.Wanted("backup", through)
+        if not wanted or self._lease_is_taken():
+            return
+        if journal.services.summarizer.local and not self._scheduler.trouble(name, window):
+            self._begin(wanted.kind, wanted.through, "", False)
+        elif self._scheduler.admit(name, window):
+            kind = "backup" if self._scheduler.trouble(name, window) and wanted.kind != "idle" else wanted.kind
+            self._begin(kind, wanted.through, window.policy.instructions, wanted.kind == "idle")
+        elif not journal.backlog and journal.wanted:
+            await journal.save(window)  # a closed conversation is in use again, and must catch up after a restart
+
+    def _begin(self, kind: JobKind, through: int, instructions: str, detailed: bool, call: Call | None = None) -> Job:
+        journal, monitor = self._journal, self._journal.services.monitor
+        self._last_id = max(self._last_id + 1, int(clock.now() * 1e6))
+        self.job = job = Job(
+            journal.services, self._scheduler.gate, journal.head, journal.window, kind, through, self._last_id,
+            instructions, detailed, self._segments, call,
+        )  # fmt: skip
+        journal.backlog = True  # as its record will set it
+        monitor.counters["jobs_started"] += 1
+        monitor.publish("job_started", journal.head.name, kind=kind, range=job.record().range)
+        self._launch(job)
+        return job
+
+    async def _merge(self, job: Job, memo: Memo) -> None:
+        journal = self._journal
+        finished = memo.covered >= job.through
+        at_once = finished and job.kind in ("compact", "idle")
+        await journal.commit(
+            replace(journal.window, memo=memo),
+            step=plan.compacted if at_once else None,
+            memo=memo,
+            job=job.record("merged" if finished else "running"),
+        )
+        self._segments.clear()
+        self._scheduler.forgive(journal.head)
+        if not finished:
+            job.go_on(memo)
+            return
+        self._end(job, "merged")
+        if job.call:
+            await journal.services.writer.snapshots.refresh([journal.head.name])
+            self.compacts.popleft()[0].answer(Compacted("merged"))
+
+    async def _fail(self, job: Job, error: Exception) -> None:
+        await job.stop()
+        journal = self._journal
+        # A request that keeps failing while others succeed is its conversation's fault after all.
+        shared = isinstance(error, EndpointFault) and not job.failed_alone
+        self._end(job, "failed", str(error))
+        self._scheduler.failed(journal.head, journal.window, str(error), own=not shared)
+        if job.call:
+            self._unfinished = (job.window.settings.generation, job.through)
+            self.compacts.popleft()[0].fail(SummaryFailed(str(error)))
+
+    def _end(self, job: Job, outcome: JobOutcome, error: str | None = None) -> None:
+        services, record = self._journal.services, job.record(outcome, error)
+        self.job = None
+        self._scheduler.rest(job.head.name)
+        if outcome != "merged":  # that record is committed with its memo
+            services.writer.note(("job", job.head.id, job.id), JobNote(job.head.id, record))
+        services.monitor.usage.add(job.work.usage)
+        services.monitor.counters[f"jobs_{outcome}"] += 1
+        details = {"error": error} if error else {}
+        services.monitor.publish(_EVENTS[outcome], job.head.name, kind=job.kind, range=record.range, **details)

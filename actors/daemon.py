@@ -1,0 +1,132 @@
+"""The daemon: builds the actor tree, and takes it down in order.
+
+daemon
+└─ writer
+   └─ supervisor
+      ├─ conversation ─ compression job
+      └─ listener ─ connection
+"""
+
+import contextlib
+import gc
+import os
+import resource
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import trio
+
+from recentd.actors.claims import claim_folder, claim_socket, listening
+from recentd.actors.compaction.tokens import encoding
+from recentd.actors.config import Config, StartupError
+from recentd.actors.indexer import Indexer
+from recentd.actors.listener import Listener
+from recentd.actors.monitor import Monitor, log
+from recentd.actors.overview import Overview
+from recentd.actors.services import Services
+from recentd.actors.snapshots import Snapshots
+from recentd.actors.summarizer import open_summarizer
+from recentd.actors.summarizer.interface import Summarizer
+from recentd.actors.supervisor import Supervisor
+from recentd.actors.writer import Writer
+from recentd.protocol.errors import RecentdError
+from recentd.protocol.limits import MAX_CONNECTIONS
+from recentd.protocol.policy import Policy
+from recentd.storage.opening import open_store
+from recentd.storage.recent_files import RecentFiles
+from recentd.storage.records import Outage
+from recentd.storage.store import CannotOpen, Store
+
+_OTHER_DESCRIPTORS = 128
+
+
+def run(config: Config) -> None:
+    """Serves until SIGTERM or Ctrl-C. Raises StartupError."""
+    os.umask(0o077)
+    # A worker thread that holds the interpreter must hand it back soon, or every turn waits for it.
+    sys.setswitchinterval(0.0005)
+    with claim_socket(config.socket), claim_folder(config.data):
+        try:
+            with contextlib.closing(open_store(config.data, config.store)) as store:
+                trio.run(_serve, config, store)
+        except* (StartupError, CannotOpen, RecentdError) as group:
+            error: BaseException = group
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            failure = StartupError(str(error))
+        else:
+            return
+    raise failure
+
+
+@contextlib.asynccontextmanager
+async def actors(config: Config, store: Store, summarizer: Summarizer) -> AsyncIterator[Overview]:
+    """The writer and the supervisor, running. On leaving, conversations stop first, and then the writer drains."""
+    monitor, policy = Monitor(), Policy(budget=config.budget)
+    outage = Outage() if summarizer.local else store.outage()
+    writer = Writer(store, Snapshots(store, RecentFiles(config.data), policy, monitor), monitor)
+    services = Services(policy, store, writer, Indexer(store, writer), summarizer, monitor)
+    supervisor = Supervisor(services, config.llm_concurrency, outage)
+    async with trio.open_nursery() as outermost:
+        outermost.start_soon(writer.run)
+        async with trio.open_nursery() as nursery:
+            await nursery.start(supervisor.run)
+            yield Overview(services, supervisor, config.data.absolute())
+            await supervisor.stop()
+        writer.stop()
+
+
+async def _serve(config: Config, store: Store) -> None:
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        encoding()
+        async with open_summarizer(config) as summarizer, actors(config, store, summarizer) as overview:
+            listener = Listener(overview, _connection_limit(config))
+            with _metrics(config.metrics_port, overview), listening(config.socket, config.socket_group) as server:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(listener.run, server)
+                    _announce(config.socket, overview)
+                    await anext(signals)
+                    _notify("STOPPING=1")
+                    await overview.supervisor.stop()
+                    await listener.drain()
+                    nursery.cancel_scope.cancel()
+    log.info("stopped")
+
+
+def _announce(path: Path, overview: Overview) -> None:
+    # What start-up built lives for ever, and a turn makes no cycles: collect less, and less often.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+    status = overview.status()
+    log.info("ready", extra={"fields": {"socket": str(path), "store": status.store, "summarizer": status.summarizer}})
+    _notify("READY=1")
+
+
+def _notify(state: str) -> None:
+    """systemd's readiness protocol."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager, contextlib.suppress(OSError):
+            manager.sendto(state.encode(), "\0" + address[1:] if address.startswith("@") else address)
+
+
+def _connection_limit(config: Config) -> int:
+    """Raises the descriptor limit as far as needed or allowed, so that clients never starve the store of them."""
+    reserved = _OTHER_DESCRIPTORS + config.llm_concurrency
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MAX_CONNECTIONS + reserved
+    allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < allowed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    return max(1, allowed - reserved)
+
+
+def _metrics(port: int | None, overview: Overview) -> contextlib.AbstractContextManager[None]:
+    if port is None:
+        return contextlib.nullcontext()
+    from recentd.actors.metrics import serve_metrics
+
+    token = trio.lowlevel.current_trio_token()
+    return serve_metrics(port, lambda: trio.from_thread.run_sync(overview.status, trio_token=token))

@@ -1,0 +1,175 @@
+"""A compression job: a child task of its conversation that works on a snapshot and reports through the mailbox."""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+
+import attrs
+import trio
+from msgspec.structs import replace
+
+from recentd.actors import clock, threads
+from recentd.actors.compaction.rounds import items_of
+from recentd.actors.compaction.window import Window
+from recentd.actors.gate import Gate
+from recentd.actors.monitor import log
+from recentd.actors.services import Call, Services
+from recentd.actors.summarizer.interface import Assignment, EndpointFault, InputFault, SummaryError, Work
+from recentd.protocol.errors import StorageFailed, Unavailable
+from recentd.protocol.replies import JobKind, JobOutcome, JobRecord
+from recentd.storage.records import LEASE_SECONDS, Entry, Head, JobNote, Memo
+
+AGEING_SECONDS = 3_600.0
+_BYTES_PER_TOKEN = 4
+
+
+@attrs.frozen
+class Report:
+    """From a job: its next memo, why it failed, or None if the conversation is not this daemon's to summarise."""
+
+    job: "Job"
+    result: Memo | Exception | None
+
+
+@attrs.define(eq=False)
+class Job:
+    services: Services
+    gate: Gate
+    head: Head
+    window: Window  # the snapshot
+    kind: JobKind
+    through: int
+    id: int
+    instructions: str
+    detailed: bool
+    segments: dict[bytes, str]
+    call: Call | None = None  # the `compact` that waits for it
+
+    hurried: bool = attrs.field(default=False, init=False)
+    memo: Memo | None = attrs.field(init=False)  # what it builds on: the snapshot's, then its own last
+    work: Work = attrs.field(init=False)
+    failed_alone: bool = attrs.field(default=False, init=False)  # others got answers between its failures
+    _successes: int = attrs.field(default=0, init=False)
+    _successes_at_fault: int | None = attrs.field(default=None, init=False)  # of other jobs
+    _started: str = attrs.field(factory=clock.stamp, init=False)
+    _began: float = attrs.field(factory=trio.current_time, init=False)
+    _jumped: bool = attrs.field(default=False, init=False)
+    _merged: trio.Event = attrs.field(factory=trio.Event, init=False)
+    _scope: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)
+    _done: trio.Event = attrs.field(factory=trio.Event, init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.memo = self.window.memo
+        self.work = Work(self._slot, segments=self.segments)
+
+    def record(self, outcome: JobOutcome = "running", error: str | None = None) -> JobRecord:
+        span = (self._next_after(self.window.memo), self.through)
+        duration = round(trio.current_time() - self._began, 3)
+        usage = replace(self.work.usage)
+        return JobRecord(self.id, self.kind, span, self._started, outcome, self.work.attempts, duration, usage, error)
+
+    def hurry(self) -> None:
+        """Its next request goes to the front of the queue. One that is running is kept."""
+        if not self.hurried:
+            self.hurried = True
+            self._jumped = self.gate.hurry(self.head.name)
+
+    def go_on(self, memo: Memo) -> None:
+        self.memo = memo
+        self._merged.set()
+
+    async def stop(self) -> None:
+        """Drops any request at once, and joins the task."""
+        self._scope.cancel()
+        await self._done.wait()
+
+    async def run(self, report: Callable[[Report], Awaitable[None]]) -> None:
+        try:
+            with self._scope:
+                await report(Report(self, await self._outcome(report)))
+        finally:
+            self._done.set()
+
+    async def _outcome(self, report: Callable[[Report], Awaitable[None]]) -> Memo | Exception | None:
+        try:
+            if not await self._claim():
+                return None
+            if not self.services.store.shared:
+                return await self._summarise(report)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._keep_lease)
+                result = await self._summarise(report)
+                nursery.cancel_scope.cancel()
+            return result
+        except (StorageFailed, Unavailable) as error:
+            return error
+
+    async def _summarise(self, report: Callable[[Report], Awaitable[None]]) -> Memo | Exception:
+        """Batch by batch, each committed before the next, so that progress survives a restart."""
+        try:
+            while (memo := await self._next_memo()).covered < self.through:
+                self._merged = trio.Event()
+                await report(Report(self, memo))
+                await self._merged.wait()
+        except (SummaryError, StorageFailed, Unavailable) as error:
+            return error
+        except Exception as error:
+            log.exception("the summariser crashed", extra={"fields": {"conversation": self.head.name}})
+            return InputFault(f"the summariser crashed with {type(error).__name__}")
+        return memo
+
+    async def _next_memo(self) -> Memo:
+        previous, window, now = self.memo, self.window, clock.now()
+        entries = await self._batch(self._next_after(previous))
+        ageing = previous is not None and now - previous.aged >= AGEING_SECONDS
+        task = window.layout.task if window.policy.keep_first_user else None
+        assignment = Assignment(
+            memo=previous.text if previous else "",
+            task=task.text if task and task.seq < entries[0].seq else "",
+            entries=entries,
+            max_tokens=window.summary_tokens,
+            now=clock.stamp(),
+            instructions=self.instructions,
+            detailed=self.detailed,
+            ageing=ageing,
+        )
+        text = await self.services.summarizer.summarize(assignment, self.work)
+        return Memo(entries[-1].seq, text, previous.aged if previous and not ageing else now)
+
+    async def _batch(self, first: int) -> list[Entry]:
+        window, most = self.window, self.services.summarizer.batch_tokens * _BYTES_PER_TOKEN
+        if first >= window.start and not window.layout.clips and window.verbatim_bytes <= most:
+            return [item.entry for item in items_of(window.groups) if first <= item.entry.seq <= self.through]
+        read = partial(self.services.store.entries, self.head.id, first, self.through, max_bytes=most)
+        if not (entries := await threads.read(read)):
+            raise InputFault("the messages to summarise are gone")
+        return entries
+
+    def _next_after(self, memo: Memo | None) -> int:
+        return max(memo.covered if memo else 0, len(self.window.system)) + 1
+
+    @contextlib.asynccontextmanager
+    async def _slot(self) -> AsyncIterator[None]:
+        gate, explicit = self.gate, self.call is not None
+        jump = (self.hurried and not self._jumped) or (explicit and not gate.healthy)
+        self._jumped = self.hurried
+        async with gate.slot(self.head.name, hurried=jump, explicit=explicit):
+            answered = gate.successes - self._successes
+            try:
+                yield
+            except EndpointFault:
+                self.failed_alone = self._successes_at_fault is not None and answered > self._successes_at_fault
+                self._successes_at_fault = gate.successes - self._successes
+                raise
+            self._successes += 1
+
+    async def _claim(self) -> bool:
+        """Stores the job's record, which also takes the lease."""
+        return bool(await self.services.writer.commit(JobNote(self.head.id, self.record())))
+
+    async def _keep_lease(self) -> None:
+        # Losing the lease wastes a request at worst: the commit of a memo is fenced on its own.
+        while True:
+            await trio.sleep(LEASE_SECONDS / 3)
+            with contextlib.suppress(StorageFailed, Unavailable):
+                await self._claim()

@@ -1,0 +1,106 @@
+"""Building a window from the store: on load, and after a change that reaches behind it. These functions block."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from recentd.actors.compaction.ledger import rewind_ledger
+from recentd.actors.compaction.opening import excerpt_of
+from recentd.actors.compaction.plan import settled
+from recentd.actors.compaction.rounds import Item, item_of, items_of
+from recentd.actors.compaction.window import KEPT_SHARE, MIN_ROOM, Window, restored
+from recentd.protocol.limits import MAX_CONTEXT_BYTES, MIB
+from recentd.protocol.policy import Policy
+from recentd.storage.records import Head, Layout, Trouble
+from recentd.storage.store import Store
+
+_PAGE_BYTES = MIB // 4
+_WINDOWS_BACK = 3  # how much of the past a rebuild reads, for the verbatim part, the ledger and the digest
+
+
+class Loaded(Struct, frozen=True):
+    head: Head
+    saved: Window
+    window: Window  # differs from `saved` if the daemon's default budget has changed since
+    updated: float
+    backlog: bool
+    trouble: Trouble | None
+
+
+def load_window(store: Store, name: str, default: Policy) -> Loaded | None:
+    stored = store.load(name)
+    if stored is None:
+        return None
+    saved = restored(stored, default)
+    window = rebuilt(store, stored.head, saved) if regained_room(saved) else saved
+    return Loaded(stored.head, saved, settled(window), stored.updated, stored.backlog, stored.trouble)
+
+
+def regained_room(window: Window) -> bool:
+    return window.layout.unfit and window.space >= MIN_ROOM
+
+
+def truncated(store: Store, head: Head, window: Window, last: int, generation: int) -> Window:
+    """The window of messages `1..last`, under a new generation. The layout is kept where it still holds."""
+    old, memo = window.settings, window.memo
+    if memo and (memo.covered > last or not last):
+        memo = store.memo(head.id, last) if last else None
+    settings = replace(
+        old,
+        generation=generation,
+        system=min(old.system, last),
+        first_user=old.first_user if old.first_user <= last else 0,
+        thinking_from=min(old.thinking_from, last + 1),
+        recalled=False,
+    )
+    items = items_of(window.groups)
+    kept = [item for item in items if item.entry.seq <= last]
+    shorter = replace(window, settings=settings, memo=memo, last=last, system=window.system[:last])
+    shorter = shorter.pinning(pin for pin in window.pins if pin.seq <= last).holding_items(kept)
+
+    layout = window.layout
+    if layout.unfit or (layout.start and not kept) or layout.covered > last:
+        return rebuilt(store, head, shorter)
+    request_lost = layout.start and _has_request(items) and not _has_request(kept)
+    unread_clipped = any(not kept or clip.seq >= shorter.groups[shorter.unread].first for clip in layout.clips)
+    return rebuilt(store, head, shorter) if request_lost or unread_clipped else shorter
+
+
+def rebuilt(store: Store, head: Head, window: Window) -> Window:
+    """The window made afresh from the stored originals and its memo. It is not settled yet."""
+    past = _newest_first(store, head, len(window.system) + 1, window.last)
+    items: list[Item] = []
+    tokens = size = 0
+    for item in past:
+        items.append(item)
+        tokens += item.entry.tokens
+        size += len(item.entry.message)
+        enough = tokens > _WINDOWS_BACK * window.limit or size > 2 * MAX_CONTEXT_BYTES
+        if enough and not item.results:
+            break
+    items.reverse()
+
+    layout = Layout()
+    if items and items[0].entry.seq > len(window.system) + 1:
+        start, first_user = items[0].entry.seq, window.settings.first_user
+        most = max(0, window.space // KEPT_SHARE)
+        task = request = None
+        if 0 < first_user < start:
+            task = excerpt_of(store.entries(head.id, first_user, first_user, max_bytes=0)[0], most)
+            if not _has_request(items):
+                request = excerpt_of(next(item.entry for item in past if item.role == "user"), most)
+        layout = Layout(start, task=task, request=request, ledger=rewind_ledger(window.layout.ledger, window.last))
+
+    fresh = replace(window, layout=layout, step_due=bool(layout.start or window.memo)).holding_items(items).revised()
+    return fresh.without_thinking() if window.layout.start or window.layout.clips else fresh
+
+
+def _has_request(items: list[Item]) -> bool:
+    return any(item.role == "user" for item in items)
+
+
+def _newest_first(store: Store, head: Head, first: int, last: int) -> Iterator[Item]:
+    while last >= first and (page := store.entries(head.id, first, last, max_bytes=_PAGE_BYTES, newest=True)):
+        yield from map(item_of, reversed(page))
+        last = page[0].seq - 1

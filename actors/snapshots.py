@@ -1,0 +1,114 @@
+"""The writer's second duty: keeping each recent.json close behind its conversation.
+
+A stored window always fits, so a file is made from the store alone, and only names wait in memory.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Sequence
+
+import trio
+
+from recentd.actors import threads
+from recentd.actors.loading import load_window
+from recentd.actors.monitor import Monitor, log
+from recentd.protocol.errors import RecentdError
+from recentd.protocol.policy import Policy
+from recentd.storage.recent_files import RecentFiles
+from recentd.storage.store import Store
+
+DELAY_SECONDS = 1.0
+_AT_ONCE = 8
+_SWEEP_PAGE = 500
+# Seconds of rest for each second of work: a tenth of the time at most, and less while turns need it.
+_REST, _REST_UNDER_LOAD = 9, 30
+_LOAD_SECONDS = 0.01
+
+
+class Snapshots:
+    def __init__(self, store: Store, files: RecentFiles, default: Policy, monitor: Monitor) -> None:
+        self._store = store
+        self._files = files
+        self._default = default
+        self._monitor = monitor
+        self._behind: dict[str, None] = {}  # oldest first
+        self._touched = trio.Event()
+        self._turn = trio.Lock()
+        self._failing = False
+
+    def touch(self, name: str) -> None:
+        self._behind[name] = None
+        self._touched.set()
+
+    async def refresh(self, names: Sequence[str]) -> None:
+        """Writes these files now, and removes those whose conversation is gone."""
+        async with self._turn:
+            for name in names:
+                self._behind.pop(name, None)
+            moved, failed = await trio.to_thread.run_sync(self._write, names)
+            for name, path in moved.items():
+                self._monitor.publish("foreign_file", name, moved_to=path)
+            for name in failed:
+                self.touch(name)
+
+    async def remove(self, name: str) -> None:
+        """Done before the conversation is erased, so that a crash between the two leaves no orphaned text."""
+        async with self._turn:
+            self._behind.pop(name, None)
+            await trio.to_thread.run_sync(self._files.remove, name)
+
+    async def remove_orphans(self) -> None:
+        """On a shared store: the files of conversations that were deleted through another daemon."""
+        async with self._turn:
+            await trio.to_thread.run_sync(self._files.sweep, self._store.missing)
+
+    async def flush(self) -> None:
+        await self.refresh(list(self._behind))
+
+    async def keep_fresh(self, idle_seconds: Callable[[], float]) -> None:
+        if not self._store.shared:
+            with contextlib.suppress(RecentdError, OSError):
+                await self._find_outdated()
+        while True:
+            if not self._behind:
+                self._touched = trio.Event()
+                await self._touched.wait()
+            await trio.sleep(DELAY_SECONDS)
+            for _ in range(0, len(self._behind), _AT_ONCE):
+                began = trio.current_time()
+                await self.refresh(list(itertools.islice(self._behind, _AT_ONCE)))
+                rest = _REST_UNDER_LOAD if idle_seconds() < _LOAD_SECONDS else _REST
+                await trio.sleep(rest * min(trio.current_time() - began, DELAY_SECONDS))
+
+    async def _find_outdated(self) -> None:
+        """A kill may have left files behind their conversations, and a restore leaves none at all."""
+        after = None
+
+        def page() -> tuple[list[str], str | None]:
+            listings = self._store.listings("", after, _SWEEP_PAGE)
+            return self._files.outdated(listings), listings[-1].name if len(listings) == _SWEEP_PAGE else None
+
+        while True:
+            outdated, after = await threads.read(page)
+            self._behind |= dict.fromkeys(outdated)
+            if after is None:
+                return
+
+    def _write(self, names: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+        moved, failed = {}, []
+        for name in names:
+            try:
+                loaded = load_window(self._store, name, self._default)
+                if loaded is None:
+                    self._files.remove(name)
+                elif aside := self._files.write(loaded.head, loaded.window.messages() if loaded.window.fits else []):
+                    moved[name] = str(aside)
+                self._failing = False
+            except Exception as error:
+                expected = isinstance(error, OSError | RecentdError)
+                if not self._failing:
+                    fields = {"conversation": name, "error": str(error) if expected else type(error).__name__}
+                    log.warning("cannot write recent.json", extra={"fields": fields})
+                self._failing = True
+                failed += [name] if expected else []
+        return moved, failed

@@ -1,0 +1,122 @@
+"""The writer: the only actor that writes, to the store and to every recent.json. It starts first and stops last."""
+
+import contextlib
+from collections.abc import Hashable
+from typing import Any
+
+import attrs
+import trio
+
+from recentd.actors.monitor import Monitor, log
+from recentd.actors.snapshots import Snapshots
+from recentd.protocol.errors import StorageFailed, Unavailable
+from recentd.storage.records import Change, Write
+from recentd.storage.store import Store
+
+MAX_GROUP = 1_024
+NOTE_RETRY_SECONDS = 1.0
+
+
+@attrs.define
+class _Pending:
+    write: Write
+    done: trio.Event = attrs.Factory(trio.Event)
+    result: Any = None
+    error: StorageFailed | Unavailable | None = None
+
+
+class Writer:
+    """Commits in groups: drain the channel, one transaction, one fsync, then answer everyone."""
+
+    def __init__(self, store: Store, snapshots: Snapshots, monitor: Monitor) -> None:
+        self.snapshots = snapshots
+        self._store = store
+        self._monitor = monitor
+        self._send, self._inbox = trio.open_memory_channel[_Pending | None](MAX_GROUP)
+        self._thread = trio.CapacityLimiter(1)
+        self._notes: dict[Hashable, Write] = {}
+        self._failing = False
+        self._changed_at = float("-inf")
+
+    @property
+    def idle_seconds(self) -> float:
+        return trio.current_time() - self._changed_at
+
+    async def commit(self, write: Write) -> Any:
+        """What `write` gives, once it is durable. A cancelled caller does not undo it."""
+        pending = _Pending(write)
+        try:
+            self._send.send_nowait(pending)
+        except trio.WouldBlock:
+            await self._send.send(pending)
+        await pending.done.wait()
+        if pending.error:
+            raise type(pending.error)(pending.error.message)
+        return pending.result
+
+    def note(self, key: Hashable, write: Write) -> None:
+        """Saves `write` with the next group, and nobody waits for it. A later note with the same key replaces it."""
+        self._notes[key] = write
+        with contextlib.suppress(trio.WouldBlock):
+            self._send.send_nowait(None)
+
+    def stop(self) -> None:
+        """`run` returns once all that was handed in is written."""
+        self._send.close()
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self.snapshots.keep_fresh, lambda: self.idle_seconds)
+            with contextlib.suppress(trio.EndOfChannel):
+                while True:
+                    await self._commit_group(await self._next_group())
+            await self._commit_group([])
+            nursery.cancel_scope.cancel()
+        await self.snapshots.flush()
+
+    async def _next_group(self) -> list[_Pending]:
+        received: list[_Pending | None] = []
+        if self._failing and self._notes:
+            with trio.move_on_after(NOTE_RETRY_SECONDS):
+                received.append(await self._inbox.receive())
+        else:
+            received.append(await self._inbox.receive())
+        with contextlib.suppress(trio.WouldBlock, trio.EndOfChannel):
+            while len(received) < MAX_GROUP:
+                received.append(self._inbox.receive_nowait())
+        return [pending for pending in received if pending]
+
+    async def _commit_group(self, group: list[_Pending]) -> None:
+        notes, self._notes = self._notes, {}
+        writes = [*notes.values(), *[pending.write for pending in group]]
+        if not writes:
+            return
+        try:
+            results = await trio.to_thread.run_sync(self._store.commit, writes, limiter=self._thread)
+        except Exception as error:
+            self._notes = notes | self._notes
+            self._fail(group, error)
+            return
+        self._monitor.counters["commits"] += 1
+        now = trio.current_time()
+        for pending, result in zip(group, results[len(notes) :], strict=True):
+            if result and isinstance(pending.write, Change):
+                self._changed_at = now
+                self.snapshots.touch(pending.write.head.name)
+                if self._failing:
+                    log.info("the store takes writes again")
+                    self._failing = False
+            pending.result = result
+            pending.done.set()
+
+    def _fail(self, group: list[_Pending], cause: Exception) -> None:
+        """Nothing in the group is acknowledged, whatever went wrong."""
+        expected = isinstance(cause, StorageFailed | Unavailable)
+        error = cause if isinstance(cause, StorageFailed | Unavailable) else StorageFailed(type(cause).__name__)
+        if not self._failing:
+            log.error("cannot write", extra={"fields": {"error": error.message}}, exc_info=not expected)
+        self._failing = True
+        self._monitor.counters["failed_commits"] += 1
+        for pending in group:
+            pending.error = error
+            pending.done.set()
