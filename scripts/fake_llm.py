@@ -19,6 +19,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Self, cast
+from urllib.parse import urlsplit
 
 import click
 import msgspec
@@ -129,7 +130,7 @@ class FakeLLM:
             await asyncio.sleep(0)
 
     def _handle(self, connection: "_Connection", head: bytes, body: bytes) -> None:
-        path = head.split(b" ", 2)[1].partition(b"?")[0]
+        path = urlsplit(head.split(b" ", 2)[1]).path
         try:
             if path == b"/control":
                 self._control(msgspec.json.decode(body or b"{}", type=Control))

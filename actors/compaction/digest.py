@@ -43,8 +43,8 @@ _NOT_A_WORD = re.compile(f"[{_UNSPACED}\u00a0-\u00bf\u2000-\u303f\uff00-\uff20\U
 _FULL_STOP = re.compile(r"\. (?<!\b\w\. )(?<!\b[DMS][rst]\. )(?<!\bMrs\. )(?<!\bvs\. )(?<!\bNo\. )")
 _OTHER_STOP = re.compile("[。！？।؟]+[”’」』》）]?")
 _PIECE = re.compile(rf".{{1,{_SENTENCE_CHARS}}}(?:[ ，、]|$)|.{{{_SENTENCE_CHARS}}}")
-_HEADING = re.compile(r"\[\d{4}-\d\d-\d\d\]|#+ .{1,60}|\*\*[^*]{1,60}\*\*:?|[^:：]{1,40}[:：]")
-_DATE = re.compile(r"\[\d{4}-\d\d-\d\d\]")
+_DATE = re.compile(r"\[\d{4}[\w -]{3,6}\]")
+_HEADING = re.compile(_DATE.pattern + r"|#+ .{1,60}|\*\*[^*]{1,60}\*\*:?|[^:：]{1,40}[:：]")
 
 _BREAKS = string.punctuation.replace("_", "").encode()
 _TO_WORDS = bytes.maketrans(

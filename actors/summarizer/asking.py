@@ -27,6 +27,10 @@ class Overflow(TooLong):
         self.tokens = tokens
 
 
+class BadSummary(InputFault):
+    """The model answered, but not with a summary."""
+
+
 @attrs.frozen
 class Asker:
     provider: Provider
@@ -86,8 +90,8 @@ def _spent_on_reasoning(completion: Completion) -> bool:
 
 def _summary_of(completion: Completion) -> str:
     if completion.ending != "finished":
-        raise InputFault(_FAILURES[completion.ending])
+        raise BadSummary(_FAILURES[completion.ending])
     try:
         return summary_in(completion.text)
     except Rejected as reason:
-        raise InputFault(str(reason)) from None
+        raise BadSummary(str(reason)) from None

@@ -87,10 +87,13 @@ class Endpoint:
         )
         response = await transport.handle_async_request(request)
         content = bytearray()
-        async for chunk in response.aiter_raw():
-            content += chunk
-            if len(content) > MAX_REPLY_BYTES:
-                raise EndpointFault(f"the reply is larger than {MAX_REPLY_BYTES >> 20} MiB")
+        with trio.CancelScope() as reading:
+            async for chunk in response.aiter_raw():
+                content += chunk
+                if len(content) > MAX_REPLY_BYTES:
+                    reading.cancel()  # unlike `break`, this unwinds httpx's nested generators
+        if len(content) > MAX_REPLY_BYTES:
+            raise EndpointFault(f"the reply is larger than {MAX_REPLY_BYTES >> 20} MiB")
         return response, content
 
     def _explain(self, error: Exception) -> str:

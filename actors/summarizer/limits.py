@@ -13,12 +13,20 @@ _MEMORY_SECONDS = 600.0
 log = logging.getLogger(__name__)
 
 
+def halved(limit: int, too_long: int) -> int:
+    """The input limit to try after a request of `too_long` tokens overflowed."""
+    limit //= 2
+    while limit >= too_long:  # or the same request would be made again
+        limit //= 2
+    return max(limit, SMALLEST_INPUT)
+
+
 @attrs.define
 class Limits:
     """Shared by all jobs.
 
     One job's overflow may be due to its own text, and a lower limit means shorter memos. So other jobs start lower
-    only once several have had to, with no larger request succeeding meanwhile; and only for a while.
+    only once several have had to, with no much larger request succeeding meanwhile; and only for a while.
     """
 
     configured: int
@@ -35,18 +43,15 @@ class Limits:
         return max(self._lowered)
 
     def note_accepted(self, tokens: int) -> None:
-        if self._lowered and tokens > 2 * max(self._lowered):
+        if self._lowered and tokens > 1.5 * max(self._lowered):
             self._lowered.clear()
 
     def note_lowered(self, limit: int) -> None:
         self._lowered = [*self._lowered, limit][-_WITNESSES:]
         if len(self._lowered) == _WITNESSES and trio.current_time() >= self._lowered_until:
             self._lowered_until = trio.current_time() + _MEMORY_SECONDS
-            log.warning(
-                "the model's window is too small for --llm-input-tokens %d; sending at most %d",
-                self.configured,
-                max(self._lowered),
-            )
+            fields = {"llm_input_tokens": self.configured, "sending_at_most": max(self._lowered)}
+            log.warning("the model's window is too small", extra={"fields": fields})
 
     def more_reasoning_room(self, tried: int) -> bool:
         """Whether there is now more than `tried`."""

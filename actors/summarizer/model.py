@@ -12,7 +12,7 @@ from recentd.actors.compaction.segments import Piece
 from recentd.actors.compaction.tokens import count
 from recentd.actors.summarizer.asking import Asker, Overflow
 from recentd.actors.summarizer.interface import Assignment, EndpointFault, InputFault, SummaryError, Work
-from recentd.actors.summarizer.limits import SMALLEST_INPUT, Limits
+from recentd.actors.summarizer.limits import SMALLEST_INPUT, Limits, halved
 from recentd.actors.summarizer.provider import Provider
 from recentd.actors.threads import compute
 
@@ -20,7 +20,7 @@ PAUSES = (1.0, 2.0)  # between attempts
 PATIENCE = 300.0  # seconds that a job may go without finishing a segment
 
 # Shares of the input limit.
-_MEMO_SHARE = 4
+MEMO_SHARE = 4
 _PART_SHARE = 8
 _TASK_SHARE = 12
 _BATCH_REQUESTS = 4  # their notes and the old memo just about fill one last request
@@ -47,7 +47,7 @@ class ModelSummarizer:
     async def summarize(self, assignment: Assignment, work: Work) -> str:
         pauses, last = iter(PAUSES), ""
         with trio.move_on_after(self._patience) as deadline:
-            job = Job(self._asker, assignment, work, deadline, self._patience)
+            job = _Job(self._asker, assignment, work, deadline, self._patience)
             while True:
                 work.attempts += 1
                 try:
@@ -71,7 +71,7 @@ def _pause_after(fault: SummaryError, pause: float | None) -> float | None:
 
 
 @attrs.define
-class Job:
+class _Job:
     _asker: Asker
     _assignment: Assignment
     _work: Work
@@ -94,10 +94,7 @@ class Job:
             except Overflow as overflow:
                 if self._limit <= SMALLEST_INPUT:
                     raise
-                self._limit //= 2
-                while self._limit >= overflow.tokens:  # or the same request would be made again
-                    self._limit //= 2
-                self._limit = max(self._limit, SMALLEST_INPUT)
+                self._limit = halved(self._limit, overflow.tokens)
             else:
                 if self._limit < first_limit:
                     self._asker.limits.note_lowered(self._limit)
@@ -105,7 +102,7 @@ class Job:
 
     async def _memo(self) -> str:
         given, limit = self._assignment, self._limit
-        most = min(given.max_tokens, limit // _MEMO_SHARE)
+        most = min(given.max_tokens, limit // MEMO_SHARE)
         final = memo_brief(self._style, most, limit)
         part = part_brief(self._style, min(max(most, 256), limit // _PART_SHARE), limit)
         task = [segments.block("task", given.task, limit // _TASK_SHARE)] if given.task else []
