@@ -45,8 +45,7 @@ def recall(store: Store, conversation: int, last: int, query: str, before: int, 
     for entry in _fetch(store, conversation, [seq for seq, _ in ranked]):
         if found and size + len(entry.message) > _RECALL_BYTES:
             break
-        reading = read_packed(entry.message)
-        if not _text(reading) or (reading.role == "system" and entry.seq == 1):
+        if not _text(read_packed(entry.message)):
             continue
         found.append(entry)
         size += len(entry.message)

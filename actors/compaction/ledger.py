@@ -1,5 +1,6 @@
 """The ledger: the exact identifiers of messages that have left the window, chosen without a model."""
 
+import string
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -22,6 +23,8 @@ HALF_LIFE = 20  # the age, in messages, at which a mention is worth half
 MAX_MESSAGES = 2_000
 MAX_CHARS = 512 * 1024
 MAX_TEXT_CHARS = 64 * 1024
+
+_WORD_CHARS = string.ascii_letters + string.digits + "_-.@+/\\"
 
 
 def ledger_tokens(room: int) -> int:
@@ -86,7 +89,7 @@ def _sources(entry: Entry) -> Iterator[tuple[str, float]]:
 def _ends(text: str) -> str:
     """The head and tail of `text`, less the words that the cuts fall in."""
     half = MAX_TEXT_CHARS // 2
-    return " ".join((text[:half] + "x").split()[:-1] + ("x" + text[-half:]).split()[1:])
+    return f"{text[:half].rstrip(_WORD_CHARS)} {text[-half:].lstrip(_WORD_CHARS)}"
 
 
 def _fitting(ranked: Sequence[Identifier], max_tokens: int) -> tuple[Identifier, ...]:
