@@ -35,6 +35,11 @@ class Compressor:
         self._last_id = 0
         self._lease_retry_at = 0.0
 
+    @property
+    def summarising(self) -> bool:
+        """Whether a job is live, here or, as far as is known, in another daemon."""
+        return self.job is not None or clock.now() < self._lease_retry_at
+
     async def judge(self) -> None:
         """After every change: drops a job that no longer applies, and starts the one that is called for."""
         journal, name = self._journal, self._journal.head.name
@@ -92,7 +97,7 @@ class Compressor:
             return None
         if not gate.healthy:
             return f"the model is failing: {gate.outage.error}"
-        if self.job:
+        if self.summarising:
             return "a job is running"
         if not journal.window.policy.auto:
             return "`auto` is off, so only `compact` summarises"
@@ -146,6 +151,8 @@ class Compressor:
         generation, through = self._unfinished
         if not wanted and generation == window.settings.generation and through > window.covered and window.policy.auto:
             wanted = plan.Wanted("backup", through)
+        if journal.services.store.shared and journal.backlog and not wanted and plan.idle_through(window) is None:
+            await journal.commit(window)  # clears the flag of an unfinished job, which every daemon would keep polling
         if not wanted or self._lease_is_taken():
             return
         if journal.services.summarizer.local and not self._scheduler.trouble(name, window):
@@ -157,15 +164,15 @@ class Compressor:
             await journal.save(window)  # a closed conversation is in use again, and must catch up after a restart
 
     def _begin(self, kind: JobKind, through: int, instructions: str, detailed: bool, call: Call | None = None) -> Job:
-        journal, monitor = self._journal, self._journal.services.monitor
+        journal = self._journal
         self._last_id = max(self._last_id + 1, int(clock.now() * 1e6))
         self.job = job = Job(
             journal.services, self._scheduler.gate, journal.head, journal.window, kind, through, self._last_id,
             instructions, detailed, self._segments, call,
         )  # fmt: skip
         journal.backlog = True  # as its record will set it
-        monitor.counters["jobs_started"] += 1
-        monitor.publish("job_started", journal.head.name, kind=kind, range=job.record().range)
+        if not journal.services.store.shared:  # else once it has the lease
+            job.announce()
         self._launch(job)
         return job
 
@@ -203,6 +210,7 @@ class Compressor:
     def _end(self, job: Job, outcome: JobOutcome, error: str | None = None) -> None:
         services, record = self._journal.services, job.record(outcome, error)
         self.job = None
+        job.announce()
         self._scheduler.rest(job.head.name)
         if outcome != "merged":  # that record is committed with its memo
             services.writer.note(("job", job.head.id, job.id), JobNote(job.head.id, record))

@@ -169,6 +169,8 @@ class Conversation:
         if self._mailbox.stopping:
             await compressor.stop(Unavailable("the daemon is shutting down"))
         elif not (self._mailbox.retiring and report is None and not self._mailbox.busy and not verified):
+            if journal.services.store.shared and report is None and not verified and not journal.backlog:
+                journal.loaded = False  # another daemon's job sets that flag without a new version
             try:
                 await self._when_current(advance, verify=not verified and report is None)
             except RecentdError as error:
@@ -197,7 +199,7 @@ class Conversation:
     async def _release_parked(self) -> None:
         """A caller waits only for a live job, and only until its deadline."""
         for parked in list(self._parked):
-            if self._compressor.job and self._summary_would_help and trio.current_time() < parked.deadline:
+            if self._compressor.summarising and self._summary_would_help and trio.current_time() < parked.deadline:
                 continue
             try:
                 parked.call.answer(await queries.context(self._journal, parked.request))

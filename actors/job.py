@@ -53,6 +53,7 @@ class Job:
     _successes_at_fault: int | None = attrs.field(default=None, init=False)  # of other jobs
     _started: str = attrs.field(factory=clock.stamp, init=False)
     _began: float = attrs.field(factory=trio.current_time, init=False)
+    _announced: bool = attrs.field(default=False, init=False)
     _jumped: bool = attrs.field(default=False, init=False)
     _merged: trio.Event = attrs.field(factory=trio.Event, init=False)
     _scope: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)
@@ -67,6 +68,12 @@ class Job:
         duration = round(trio.current_time() - self._began, 3)
         usage = replace(self.work.usage)
         return JobRecord(self.id, self.kind, span, self._started, outcome, self.work.attempts, duration, usage, error)
+
+    def announce(self) -> None:
+        if not self._announced:
+            self._announced = True
+            self.services.monitor.counters["jobs_started"] += 1
+            self.services.monitor.publish("job_started", self.head.name, kind=self.kind, range=self.record().range)
 
     def hurry(self) -> None:
         """Its next request goes to the front of the queue. One that is running is kept."""
@@ -94,6 +101,7 @@ class Job:
         try:
             if not await self._claim():
                 return None
+            self.announce()
             if not self.services.store.shared:
                 return await self._summarise(report)
             async with trio.open_nursery() as nursery:
