@@ -7,7 +7,7 @@ _THINKING_CLOSES = re.compile(r"</(think|thinking|thought|reasoning)>", re.IGNOR
 _FENCED = re.compile(r"```[\w-]*\n((?:(?!\n```).)*)\n?```", re.DOTALL)
 # A line of courtesy may come before and after; a chat reply that happens to hold the tag is more than that.
 _TAGGED = re.compile(
-    r"(?:(?P<before>[^<\n]{1,120})\n\s*|[^<\n]{1,120}[:：] ?)?(?:```[\w-]*\n)?"
+    r"(?:[^<\n]{1,120}\n\s*|[^<\n]{1,120}[:：] ?)?(?:```[\w-]*\n)?"
     r"<summary>(?P<summary>.*)</summary>(?:\n```)?(?:\s*\n[^<\n]{1,200})?",
     re.DOTALL | re.IGNORECASE,
 )

@@ -105,8 +105,7 @@ class Endpoint:
         if isinstance(cause, ssl.SSLCertVerificationError):
             return f"the certificate of {where} is not trusted; SSL_CERT_FILE can name a private authority"
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
-            advice = "does it speak https?" if cause else "is the server running? Check --llm-url"
-            return f"cannot connect to {where}; {advice}"
+            return f"cannot connect to {where} by {self._url.scheme}; check --llm-url, and that the server is running"
         return f"the connection to {where} broke ({type(error).__name__})"
 
 

@@ -114,6 +114,8 @@ class _Job:
                 segments.message_pieces(given.entries, part_room),
             ),
         )
+        if not memo and not pieces:
+            return ""
         room = limit - final.tokens - segments.size(task)
         if segments.size(memo) + min(segments.size(pieces), part.summary_tokens) <= room:
             room -= segments.size(memo)

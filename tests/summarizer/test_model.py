@@ -11,7 +11,7 @@ from recentd.actors.summarizer.interface import EndpointFault, InputFault, Summa
 from recentd.actors.summarizer.model import ModelSummarizer
 from recentd.actors.summarizer.provider import Completion, TooLong
 from recentd.protocol.replies import Usage
-from tests.summarizer.helpers import Scripted, assignment, numbered, tagged, ungated
+from tests.summarizer.helpers import Scripted, assignment, numbered, tagged, ungated, user
 
 LONG = tagged("word " * 600)
 
@@ -199,3 +199,9 @@ async def test_a_reasoning_model_gets_more_room_and_keeps_it(autojump_clock):
     for _ in range(2):
         assert await summarizer.summarize(assignment(), ungated()) == "A memo."
     assert [asked.output_tokens for asked in model.asked] == [1_000, 5_096, 5_096]
+
+
+async def test_messages_that_show_nothing_make_no_request():
+    model = Scripted()
+    assert await ModelSummarizer(model).summarize(assignment([user(""), user(None)]), ungated()) == ""
+    assert model.asked == []

@@ -97,10 +97,12 @@ rounds = st.one_of(
 
 
 @settings(max_examples=120, derandomize=True, deadline=None)
-@given(st.lists(rounds, max_size=6), awkward, awkward, awkward, st.sampled_from([1_000, 2_500]), st.booleans())
+@given(
+    st.lists(rounds, min_size=1, max_size=6), awkward, awkward, awkward, st.sampled_from([1_000, 2_500]), st.booleans()
+)
 def test_no_request_exceeds_the_input_limit(rounds, memo, task, instructions, limit, wordy):
     model = Scripted(lambda asked: tagged("note " * (900 if wordy and asked.kind != "memo" else 50)))
     messages = [message for messages in rounds for message in messages]
     given = assignment(messages, memo=memo, task=task, instructions=instructions, detailed=True, ageing=True)
     trio.run(ModelSummarizer(model, input_tokens=limit).summarize, given, ungated())
-    assert max(asked.tokens for asked in model.asked) <= limit
+    assert all(asked.tokens <= limit for asked in model.asked)
