@@ -1,7 +1,9 @@
 """Finds the command to run, and turns whatever stops it into one line and an exit status."""
 
+import io
 import signal
 import sys
+from collections.abc import Sequence
 from difflib import get_close_matches
 from pkgutil import resolve_name
 from typing import NoReturn
@@ -30,8 +32,8 @@ SECTIONS = {
     "Manage": {
         "import": ("cli.importing", "Store conversations from files."),
         "export": ("cli.exporting", "Write conversations to files."),
-        "backup": ("cli.upkeep", "Copy a running daemon's store."),
-        "prune": ("cli.upkeep", "Delete conversations by age."),
+        "backup": ("cli.backup", "Copy a running daemon's store."),
+        "prune": ("cli.prune", "Delete conversations by age."),
         "call": ("cli.call", "Send one request: JSON in, JSON out."),
     },
     "Measure": {
@@ -72,20 +74,28 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a locale may lack a conversation's characters
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a command cleans up, as after Ctrl-C
+    sys.exit(run())
+
+
+def run(args: Sequence[str] | None = None) -> int:
+    """Returns the exit status. Click itself exits quietly when the output's pipe is closed."""
     try:
-        status = cli.main(prog_name="recentd", standalone_mode=False)
+        status = cli.main(args, prog_name="recentd", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
-        status = error.exit_code
+        return error.exit_code
     except click.ClickException as error:
-        status = _complain(error.format_message(), error.exit_code)
+        return _complain(error.format_message(), error.exit_code)
     except RecentdError as error:
-        status = _complain(error.message)
+        return _complain(error.message)
     except OSError as error:
-        status = _complain(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+        return _complain(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
     except click.Abort:
-        status = 128 + signal.SIGINT
-    sys.exit(status)
+        return 128 + signal.SIGINT
+    return status if isinstance(status, int) else 0
 
 
 def _complain(message: str, status: int = 1) -> int:

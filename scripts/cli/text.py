@@ -1,6 +1,10 @@
-"""Other people's text, made safe for a terminal."""
+"""Values as text for people. Whatever came from a conversation passes through here on its way to a terminal."""
 
+import json
 import re
+from datetime import datetime
+
+import msgspec
 
 # Control characters, the line and paragraph separators, direction overrides, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -13,3 +17,35 @@ def visible(text: str) -> str:
 
 def one_line(text: str) -> str:
     return visible(" ".join(text.split()))
+
+
+def label(name: str) -> str:
+    """A name on one line, with none of its characters dropped."""
+    return visible(name.replace("\n", r"\n").replace("\t", r"\t"))
+
+
+def as_json(value: object, *, indent: int | None = None) -> bytes:
+    """JSON that a terminal will not obey either: it escapes more characters than it has to."""
+    text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=indent)
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode()
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def span(first: int, last: int) -> str:
+    return str(first) if first == last else f"{first}-{last}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    for unit, size in (("d", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.1f} s"
+
+
+def local_time(unix: float, pattern: str = "%Y-%m-%d %H:%M") -> str:
+    return datetime.fromtimestamp(unix).strftime(pattern)

@@ -1,0 +1,91 @@
+"""`recentd list`, `search` and `jobs`."""
+
+import heapq
+import sys
+
+import click
+import msgspec
+from rich.text import Text
+
+from recentd.protocol import Client, JobRecord
+from recentd.protocol.limits import MAX_PAGE_ITEMS
+from recentd.protocol.replies import Listing
+from recentd.scripts.cli.connect import existing, json_option, listings, prefix_option, with_client
+from recentd.scripts.cli.terminal import Cell, display, table
+from recentd.scripts.cli.text import as_json, duration, label, local_time, one_line, span
+
+RECENT_CONVERSATIONS = 50  # whose jobs are shown when none is named
+_OUTCOME_STYLES = {"merged": "green", "running": "cyan", "failed": "red"}
+
+
+@click.command("list")
+@prefix_option
+@json_option
+@with_client
+def list_command(client: Client, prefix: str, json_output: bool) -> None:
+    """List conversations by name, with when each last changed and how many messages it has."""
+    if sys.stdout.isatty() and not json_output:
+        click.secho(f"{'UPDATED':16}  {'MESSAGES':>8}  NAME", bold=True)
+    # No table: the lines stream, and a name is never cut.
+    for entry in listings(client, prefix):
+        click.echo(as_json(entry) if json_output else listing_line(entry))
+
+
+def listing_line(entry: Listing) -> str:
+    return f"{local_time(entry.updated)}  {entry.seq:8}  {label(entry.name)}"
+
+
+@click.command("search")
+@click.argument("name")
+@click.argument("words", nargs=-1, required=True)
+@click.option("--limit", type=click.IntRange(1, 1_000), default=10, show_default=True, help="How many hits to show.")
+@json_option
+@with_client
+def search_command(client: Client, name: str, words: tuple[str, ...], limit: int, json_output: bool) -> None:
+    """Search a conversation's whole history, best match first. `recentd show NAME SEQ` prints a hit in full."""
+    hits = existing(client, name).search(" ".join(words), limit=limit)
+    if json_output:
+        for hit in hits:
+            click.echo(as_json(hit))
+    elif hits:
+        rows = [(str(hit.seq), label(hit.time[:16]), one_line(hit.text)) for hit in hits]
+        display(table((">SEQ", "TIME", "~TEXT"), rows, spare=["TIME"]))
+    else:
+        click.echo("No message matches.", err=True)
+
+
+@click.command("jobs")
+@click.argument("name", required=False)
+@click.option(
+    "--limit", type=click.IntRange(1, MAX_PAGE_ITEMS), default=20, show_default=True, help="How many to show."
+)
+@json_option
+@with_client
+def jobs_command(client: Client, name: str | None, limit: int, json_output: bool) -> None:
+    """List summary jobs, newest first: of one conversation, or of the 50 that changed last."""
+    if name is None:
+        recent = heapq.nlargest(RECENT_CONVERSATIONS, listings(client), key=lambda entry: entry.updated)
+        jobs = [(entry.name, job) for entry in recent for job in client.conversation(entry.name).jobs(limit=limit)]
+        jobs = heapq.nlargest(limit, jobs, key=lambda found: found[1].started)
+    else:
+        jobs = [(name, job) for job in existing(client, name).jobs(limit=limit)]
+    if json_output:
+        for owner, job in jobs:
+            click.echo(as_json({"conversation": owner} | msgspec.structs.asdict(job)))
+    elif jobs:
+        headers = ["STARTED", "~CONVERSATION", "KIND", "MESSAGES", ">TRIES", ">TOOK", ">IN", ">OUT", "~OUTCOME"]
+        rows = [_job_row(owner, job) for owner, job in jobs]
+        if name is not None:
+            headers, rows = headers[:1] + headers[2:], [row[:1] + row[2:] for row in rows]
+        display(table(headers, rows, spare=("OUT", "IN", "TRIES", "TOOK", "STARTED", "KIND")))
+    else:
+        click.echo("No jobs yet.", err=True)
+
+
+def _job_row(owner: str, job: JobRecord) -> list[Cell]:
+    outcome = Text.assemble((job.outcome, _OUTCOME_STYLES.get(job.outcome, "dim")))
+    if job.error:
+        outcome.append(f": {one_line(job.error)}")
+    tokens = (f"{job.usage.input:,}", f"{job.usage.output:,}") if job.usage else ("-", "-")
+    took = "-" if job.outcome == "running" else duration(job.duration)
+    return [job.started, label(owner), job.kind, span(*job.range), str(job.attempts), took, *tokens, outcome]

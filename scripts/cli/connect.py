@@ -1,0 +1,58 @@
+"""What the commands that talk to a daemon share."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from recentd.protocol import Client, Conversation, NotFound
+from recentd.protocol.replies import Listing, Names
+
+T = TypeVar("T")
+
+socket_option = click.option(
+    "--socket", metavar="PATH", envvar="RECENTD_SOCKET", show_envvar=True, help="The daemon's socket."
+)
+json_option = click.option("--json", "json_output", is_flag=True, help="Print JSON.")
+prefix_option = click.option("--prefix", default="", help="Only conversations whose names start with this.")
+
+
+def with_client(command: Callable[..., T]) -> Callable[..., T]:
+    """Adds `--socket` to a click command, and calls it with `client` in its place."""
+
+    @functools.wraps(command)
+    def connected(*args: Any, socket: str | None, **values: Any) -> T:
+        with Client(socket) as client:
+            return command(*args, client=client, **values)
+
+    return socket_option(connected)
+
+
+def listings(client: Client, prefix: str = "", page_size: int | None = None) -> Iterator[Listing]:
+    after = None
+    while True:
+        result = client.call("list", conversation=prefix or None, after=after, limit=page_size, details=True)
+        page = msgspec.convert(result, Names)
+        yield from page.details or ()
+        if not page.more:
+            return
+        after = page.names[-1]
+
+
+def listing(client: Client, name: str) -> Listing | None:
+    """One conversation's line of the list. Unlike `status`, this does not load it."""
+    first = next(listings(client, name, page_size=1), None)
+    return first if first and first.name == name else None
+
+
+def required_listing(client: Client, name: str) -> Listing:
+    if found := listing(client, name):
+        return found
+    raise NotFound(f"there is no conversation named {name!r}; see `recentd list`")
+
+
+def existing(client: Client, name: str) -> Conversation:
+    """The daemon reads an unknown name as an empty conversation, which would hide a typing error."""
+    return client.conversation(required_listing(client, name).name)

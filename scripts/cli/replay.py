@@ -1,0 +1,159 @@
+"""`recentd replay`."""
+
+import contextlib
+import secrets
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+import click
+
+from recentd.protocol import CannotFit, Client, Conversation, NotFound, Unavailable
+from recentd.protocol.limits import MAX_NAME_CHARS
+from recentd.protocol.policy import MAX_BUDGET, MIN_BUDGET
+from recentd.scripts.cli.connect import json_option, socket_option
+from recentd.scripts.cli.playing import play
+from recentd.scripts.cli.terminal import display, fields, progress
+from recentd.scripts.cli.text import as_json, counted, label
+from recentd.scripts.process import DaemonProcess
+from recentd.scripts.transcripts import Transcript, Unreadable, read_transcripts
+
+
+@click.command("replay")
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path, allow_dash=True))
+@click.option("--budget", type=click.IntRange(MIN_BUDGET, MAX_BUDGET), help="Instead of the file's or the daemon's.")
+@click.option("--calibrate", is_flag=True, help="Report the file's `input_tokens` to the daemon, as a caller would.")
+@click.option("--keep", is_flag=True, help="Leave the conversations in the running daemon.")
+@json_option
+@socket_option
+def replay_command(
+    paths: tuple[Path, ...], budget: int | None, calibrate: bool, keep: bool, json_output: bool, socket: str | None
+) -> None:
+    """Play transcripts as an application would, asking for a context before each assistant message.
+
+    It reads what `recentd import` reads. It uses the running daemon and its model, under new names that it deletes
+    afterwards; with no daemon, it starts one of its own.
+    """
+    try:
+        transcripts = list(read_transcripts(paths))
+    except Unreadable as error:
+        raise click.ClickException(str(error)) from None
+    if calibrate and not any(transcript.input_tokens for transcript in transcripts):
+        raise click.UsageError("--calibrate needs a file with `input_tokens`")
+
+    prefix, tally = f"replay-{secrets.token_hex(4)}-", _Tally()
+    total = sum(len(transcript.messages) for transcript in transcripts)
+    with _connect(socket, may_start=not (socket or keep)) as client, progress("Replaying", total) as advance:
+        summarizer = client.status().summarizer
+        for number, transcript in enumerate(transcripts, 1):
+            chat = client.conversation(f"{prefix}{number}-{transcript.id}"[:MAX_NAME_CHARS])
+            with contextlib.nullcontext() if keep else _deleted_afterwards(chat):
+                chat.configure(**transcript.policy | ({"budget": budget} if budget else {}))
+                try:
+                    for played in tally.count(chat, transcript, calibrate):
+                        advance(played)
+                except CannotFit as error:
+                    raise click.ClickException(f"{transcript.id}: {error.message}") from None
+
+    report = {"conversations": len(transcripts), "messages": total, "summarizer": summarizer} | tally.report()
+    if keep:
+        report["prefix"] = prefix
+    if json_output:
+        click.echo(as_json(report, indent=2))
+    else:
+        display(fields(_lines(report)))
+    if tally.over_budget:
+        raise click.ClickException(f"{counted(tally.over_budget, 'context')} went over the budget")
+
+
+@contextlib.contextmanager
+def _connect(socket: str | None, *, may_start: bool) -> Iterator[Client]:
+    with contextlib.ExitStack() as stack:
+        client = stack.enter_context(Client(socket))
+        try:
+            client.status()
+        except Unavailable:
+            if not may_start:
+                raise
+            client = stack.enter_context(Client(stack.enter_context(DaemonProcess()).socket))
+        yield client
+
+
+@contextlib.contextmanager
+def _deleted_afterwards(chat: Conversation) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        with contextlib.suppress(NotFound):
+            chat.delete()
+
+
+@attrs.define
+class _Tally:
+    tokens: list[int] = attrs.Factory(list)
+    seconds: list[float] = attrs.Factory(list)
+    errors: list[float] = attrs.Factory(list)  # of our count, against the provider's
+    budget: int = 0
+    over_budget: int = 0
+    degraded: int = 0
+    extending: int = 0
+    steps: int = 0
+
+    def count(self, chat: Conversation, transcript: Transcript, calibrate: bool) -> Iterator[int]:
+        """Plays a transcript, and yields how many messages each turn took."""
+        played = 0
+        for turn in play(chat, transcript, calibrate=calibrate):
+            context = turn.context
+            self.tokens.append(context.tokens)
+            self.seconds.append(turn.seconds)
+            self.budget = max(self.budget, context.budget)
+            self.over_budget += context.tokens > context.budget
+            self.degraded += context.degraded
+            self.extending += turn.extends is True
+            self.steps += turn.extends is False
+            if turn.provider_tokens:
+                self.errors.append(abs(context.tokens - turn.provider_tokens) / turn.provider_tokens)
+            yield context.seq - played
+            played = context.seq
+        yield len(transcript.messages) - played
+
+    def report(self) -> dict[str, Any]:
+        compared = self.extending + self.steps
+        return {
+            "contexts": len(self.tokens),
+            "budget": self.budget,
+            "over_budget": self.over_budget,
+            "degraded": self.degraded,
+            "steps": self.steps,
+            "extending": self.extending / compared if compared else None,
+            "tokens": _spread(self.tokens),
+            "latency_ms": _spread([round(seconds * 1000, 2) for seconds in self.seconds]),
+            "count_error": _spread([round(error, 4) for error in self.errors]),
+        }
+
+
+def _spread(values: list[float] | list[int]) -> dict[str, float] | None:
+    ordered = sorted(values)
+    if not ordered:
+        return None
+    return {"median": statistics.median_low(ordered), "p99": ordered[len(ordered) * 99 // 100], "max": ordered[-1]}
+
+
+def _lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "played", f"{counted(report['conversations'], 'conversation')}, {counted(report['messages'], 'message')}"
+    yield "summarizer", label(report["summarizer"])
+    yield "contexts", f"{report['contexts']:,}; {report['over_budget']:,} over budget, {report['degraded']:,} degraded"
+    if report["contexts"]:
+        yield "tokens", "median {median:,}, most {max:,}, ".format(**report["tokens"]) + f"budget {report['budget']:,}"
+        yield "latency", "median {median} ms, p99 {p99} ms, most {max} ms".format(**report["latency_ms"])
+    if report["extending"] is not None:
+        yield "steps", f"{report['steps']:,}; {report['extending']:.1%} of contexts extend the previous one"
+    if report["count_error"]:
+        yield (
+            "count error",
+            "median {median:.1%}, most {max:.1%}, against the provider's".format(**report["count_error"]),
+        )
+    if "prefix" in report:
+        yield "kept as", f"{report['prefix']}*"

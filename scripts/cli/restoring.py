@@ -1,0 +1,143 @@
+"""Putting one transcript into the daemon, so that nothing is stored twice and nothing stored is changed."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import attrs
+import msgspec
+
+from recentd.protocol import Client, Conflict, Conversation, MemoEntry
+from recentd.protocol.limits import MAX_NAME_CHARS, MIB
+from recentd.scripts.cli.connect import listing
+from recentd.scripts.transcripts import Transcript
+
+Outcome = Literal["imported", "extended", "unchanged"]
+
+# Small enough that the daemon's other callers hardly notice one.
+BATCH_BYTES = 2 * MIB
+BATCH_MESSAGES = 2_000
+
+# No model is paid for summaries that the file is about to bring. The note tells an import that was killed from an
+# owner who turned `auto` off.
+_PAUSED = {"auto": False, "instructions": "Paused by `recentd import`. If that was killed, run it again."}
+
+
+class Stopped(Exception):
+    """The import was interrupted between two requests."""
+
+
+@attrs.frozen
+class Restored:
+    wanted: str
+    name: str
+    outcome: Outcome
+    messages: int  # newly stored
+
+
+def fingerprint(transcript: Transcript) -> str:
+    content = msgspec.msgpack.encode((transcript.messages, transcript.memos[:1]), order="sorted")
+    return hashlib.sha256(content).hexdigest()
+
+
+def spare_name(transcript: Transcript) -> str:
+    """Where a transcript goes when its own name holds something else. The same content always gets the same one."""
+    return f"{transcript.id[: MAX_NAME_CHARS - 9]}-{fingerprint(transcript)[:8]}"
+
+
+@attrs.frozen
+class Restorer:
+    client: Client
+    advance: Callable[[int], None]  # told how many messages were dealt with
+    stop: threading.Event
+
+    def restore(self, transcript: Transcript) -> Restored:
+        restored = self._restore_as(transcript.id, transcript) or self._restore_as(spare_name(transcript), transcript)
+        if restored is None:
+            raise Conflict(f"both {transcript.id!r} and {spare_name(transcript)!r} hold other messages; use --prefix")
+        return restored
+
+    def _restore_as(self, name: str, transcript: Transcript) -> Restored | None:
+        """None if the name holds another conversation."""
+        chat, count = self.client.conversation(name), len(transcript.messages)
+        stored = listing(self.client, name)
+        if stored is None:
+            self._write(chat, transcript, 0, {})
+            return Restored(transcript.id, name, "imported", count)
+
+        memos = chat.memos() if transcript.memos else []
+        if not _agrees(chat, memos, transcript):
+            return None
+        self.advance(min(stored.seq, count))
+        if stored.seq > count:
+            return Restored(transcript.id, name, "unchanged", 0)
+
+        # The same again, an import that was cut short, or a file that has grown.
+        later = [memo for memo in transcript.memos if not memos or memo.covered > memos[-1].covered]
+        self._write(chat, msgspec.structs.replace(transcript, memos=later), stored.seq, chat.status().choices)
+        return Restored(
+            transcript.id, name, "extended" if later or stored.seq < count else "unchanged", count - stored.seq
+        )
+
+    def _write(self, chat: Conversation, transcript: Transcript, stored: int, choices: dict[str, Any]) -> None:
+        with _policy_applied(chat, transcript, choices):
+            self._put_memos(chat, [memo for memo in transcript.memos if memo.covered <= stored])
+            self._append(chat, transcript, stored)
+            for seq in transcript.pins:
+                chat.pin(seq)
+            self._put_memos(chat, [memo for memo in transcript.memos if memo.covered > stored])
+
+    def _append(self, chat: Conversation, transcript: Transcript, stored: int) -> None:
+        for first, end in _batches(transcript, stored):
+            self._check_stop()
+            messages, times = transcript.messages[first:end], transcript.times and transcript.times[first:end]
+            # With this key, two imports of one file that run at once still store it once.
+            key = f"import:{first}:{hashlib.sha256(msgspec.msgpack.encode((messages, times))).hexdigest()}"
+            if chat.append(messages, times=times, key=key) != end:
+                raise Conflict(f"something else wrote to {chat.name!r} during the import, which has stopped")
+            self.advance(end - first)
+
+    def _put_memos(self, chat: Conversation, memos: list[MemoEntry]) -> None:
+        for memo in memos:
+            self._check_stop()
+            chat.compact(summary=memo.text, covered=memo.covered)
+
+    def _check_stop(self) -> None:
+        if self.stop.is_set():
+            raise Stopped
+
+
+@contextmanager
+def _policy_applied(chat: Conversation, transcript: Transcript, choices: dict[str, Any]) -> Iterator[None]:
+    """Sets the file's policy, unless the conversation has chosen its own."""
+    left_paused = choices.get("instructions") == _PAUSED["instructions"]
+    if choices and not left_paused:
+        yield
+    elif transcript.memos or left_paused:
+        try:
+            chat.configure(**transcript.policy | _PAUSED)
+            yield
+        finally:
+            chat.configure(**{key: transcript.policy.get(key) for key in _PAUSED})
+    else:
+        if transcript.policy:
+            chat.configure(**transcript.policy)
+        yield
+
+
+def _agrees(chat: Conversation, memos: list[MemoEntry], transcript: Transcript) -> bool:
+    """Whether the one is the beginning of the other. A memo from before message 1 counts as content."""
+    if memos and transcript.memos[0].covered == 0 and memos[0] != transcript.memos[0]:
+        return False
+    return all(message == entry.message for message, entry in zip(transcript.messages, chat.entries(), strict=False))
+
+
+def _batches(transcript: Transcript, first: int) -> Iterator[tuple[int, int]]:
+    size, count = 0, len(transcript.messages)
+    for end in range(first + 1, count + 1):
+        size += len(msgspec.msgpack.encode(transcript.messages[end - 1]))
+        if size >= BATCH_BYTES or end - first == BATCH_MESSAGES or end == count:
+            yield first, end
+            first, size = end, 0

@@ -1,0 +1,116 @@
+"""`recentd show`."""
+
+import re
+import sys
+from collections.abc import Iterator
+from textwrap import indent
+
+import click
+from rich.text import Text
+
+from recentd.protocol import Client, Conversation, ConversationStatus, HistoryEntry, NotFound
+from recentd.protocol.messages import Message, read
+from recentd.scripts.cli.connect import existing, json_option, with_client
+from recentd.scripts.cli.terminal import Cell, bar, display, fields, table
+from recentd.scripts.cli.text import as_json, counted, label, one_line, span, visible
+
+_PAGE = 1_000
+
+
+@click.command("show")
+@click.argument("name")
+@click.argument("seqs", metavar="[SEQ]", required=False)
+@json_option
+@with_client
+def show_command(client: Client, name: str, seqs: str | None, json_output: bool) -> None:
+    """Show a conversation's window: its parts and their tokens, the memo, and what is pending and why.
+
+    With SEQ, print stored messages in full instead: one (12), a range (12-20), or all from one on (12-).
+    """
+    first, last = _range(seqs) if seqs is not None else (0, 0)
+    chat = existing(client, name)
+    if seqs is not None:
+        for entry in _entries(chat, first, last):
+            click.echo(as_json(entry) if json_output else _message(entry))
+    elif json_output:
+        click.echo(as_json(chat.status(), indent=2))
+    else:
+        _display_window(chat.status())
+
+
+def _display_window(status: ConversationStatus) -> None:
+    budget = status.gauge.budget
+    parts: list[list[Cell]] = [
+        [part.replace("_", " "), f"{tokens:,}", bar(tokens * status.scale / budget, 20)]
+        for part, tokens in status.parts.items()
+        if tokens
+    ]
+    display(fields(_facts(status)))
+    if parts:
+        display("", table(("PART", ">TOKENS", "OF THE BUDGET"), parts, spare=["OF THE BUDGET"]))
+    if status.ledger:
+        display("", Text("LEDGER", "bold"), one_line("  ".join(status.ledger)))
+    if status.memo:
+        display("", Text("MEMO", "bold"), visible(status.memo))
+
+
+def _facts(status: ConversationStatus) -> Iterator[tuple[str, Cell]]:
+    gauge = status.gauge
+    yield "name", label(gauge.name)
+    yield "stored", counted(gauge.seq, "message")
+    scaled = f", scaled by {status.scale:.2f}" if status.scale != 1 else ""
+    yield "window", f"{gauge.tokens:,} of {gauge.budget:,} tokens{scaled}; {gauge.fill:.0%} of the room is used"
+    if gauge.seq:
+        yield "verbatim", span(max(status.start, 1), gauge.seq) if status.start <= gauge.seq else "nothing"
+    if status.memo:
+        yield "memo", f"covers {span(1, status.covered)}" if status.covered else "from before message 1"
+    if status.pins:
+        yield "pinned", ", ".join(map(str, status.pins))
+    if status.pending:
+        yield "pending", Text(f"{span(*status.pending)} left the window with no summary yet (degraded)", "red")
+    if status.waiting_for:
+        yield "waiting", one_line(status.waiting_for)
+    if gauge.job:
+        yield "job", f"{gauge.job}, running"
+    if status.failures:
+        advice = "; a dead letter, which `compact` reopens" if status.dead_letter else ""
+        yield "failures", Text(f"{status.failures} on this input{advice}", "red")
+    chosen = ", ".join(f"{key}={as_json(value).decode()}" for key, value in status.choices.items())
+    yield "policy", chosen or "the daemon's defaults"
+
+
+def _range(seqs: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,9})(?:(-|\.\.)(\d{1,9})?)?", seqs)
+    if match:
+        first = int(match[1])
+        last = int(match[3] or sys.maxsize) if match[2] else first
+        if 1 <= first <= last:
+            return first, last
+    raise click.UsageError(f"{seqs!r} is no message number or range, such as 12, 12-20 or 12-; the first is 1")
+
+
+def _entries(chat: Conversation, first: int, last: int) -> Iterator[HistoryEntry[Message]]:
+    after = first - 1
+    while after < last:
+        page = chat.history(after=after, limit=min(_PAGE, last - after))
+        if not page.entries and after < first:
+            raise NotFound(f"{chat.name!r} has no message {first}")
+        yield from page.entries
+        if not page.more:
+            return
+        after = page.entries[-1].seq
+
+
+def _message(entry: HistoryEntry[Message]) -> str:
+    reading = read(entry.message)
+    speaker = f"{reading.role} ({label(reading.name)})" if reading.name else reading.role
+    body = [
+        *(f"[result of {result.call_id}]\n{result.text}" for result in reading.results),
+        reading.text,
+        *(f"[{media.kind}]" for media in reading.media),
+        *(f"[call {call.id}] {call.name} {call.arguments}" for call in reading.calls),
+    ]
+    heading = click.style(f"{entry.seq}  {speaker}  {label(entry.time)}", bold=True)
+    # Indented, so that no message can pass for the heading of another.
+    text = indent(visible("\n".join(filter(None, body))), "    ")
+    return f"{heading}\n{text}\n"

@@ -1,0 +1,62 @@
+"""What the daemon would refuse, found before anything is stored. Each function raises a RecentdError."""
+
+from typing import Any
+
+import msgspec
+
+from recentd.actors.compaction.intake import checked_time, json_message
+from recentd.protocol import limits
+from recentd.protocol.client.packing import pack_messages
+from recentd.protocol.errors import BadRequest
+from recentd.protocol.messages import Message, read
+from recentd.protocol.policy import MAX_BUDGET, Policy, changed_choices, resolve_policy
+from recentd.scripts.transcripts.transcript import Transcript
+
+
+def checked_message(value: object) -> Message:
+    """The message as the daemon will give it back: the client replaces half of a surrogate pair."""
+    if not isinstance(value, dict):
+        raise BadRequest("a message must be an object")
+    try:
+        [packed] = pack_messages([value])
+    except BadRequest as error:
+        raise BadRequest(error.message.removeprefix("`messages[0]` ")) from None
+    message = json_message(packed)
+    read(message)
+    return message
+
+
+def checked_transcript(fields: dict[str, Any]) -> Transcript:
+    """`fields["messages"]` must have been checked already."""
+    try:
+        transcript = msgspec.convert(fields | {"messages": []}, Transcript)
+        msgspec.msgpack.encode(transcript)
+    except msgspec.ValidationError as error:
+        raise BadRequest(str(error).replace("$.", "")) from None
+    except (UnicodeEncodeError, OverflowError):
+        raise BadRequest("the name, a memo or the policy holds half of a surrogate pair or a huge number") from None
+    transcript.messages = fields["messages"]
+    count = len(transcript.messages)
+
+    check_name(transcript.id)
+    for field, values in (("times", transcript.times), ("input_tokens", transcript.input_tokens)):
+        if values is not None and len(values) != count:
+            raise BadRequest(f"`{field}` has {len(values):,} entries for {count:,} messages")
+    for index, time in enumerate(transcript.times or ()):
+        checked_time(time, index)
+    if len(transcript.pins) > limits.MAX_PINS or not all(1 <= seq <= count for seq in transcript.pins):
+        raise BadRequest(f"`pins` must be at most {limits.MAX_PINS:,} message numbers from 1 to {count}")
+    earlier = -1
+    for index, memo in enumerate(transcript.memos):
+        if not earlier < memo.covered <= count:
+            raise BadRequest(f"`memos[{index}].covered` must be from {earlier + 1} to {count}")
+        if len(memo.text) > limits.MAX_MEMO_CHARS:
+            raise BadRequest(f"`memos[{index}]` is past the limit of {limits.MAX_MEMO_CHARS:,} characters")
+        earlier = memo.covered
+    resolve_policy(Policy(budget=MAX_BUDGET), changed_choices({}, transcript.policy))
+    return transcript
+
+
+def check_name(name: str) -> None:
+    if not 1 <= len(name) <= limits.MAX_NAME_CHARS:
+        raise BadRequest(f"a conversation's name has 1 to {limits.MAX_NAME_CHARS:,} characters")

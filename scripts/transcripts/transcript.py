@@ -1,0 +1,24 @@
+"""A conversation outside the daemon."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from recentd.protocol.messages import Message
+from recentd.protocol.replies import MemoEntry
+
+
+class Unreadable(Exception):
+    """Why a file cannot be read: the file, the line or index, and the cause."""
+
+
+class Transcript(Struct, omit_defaults=True):
+    """One line of an export. Fields that other programs add are ignored."""
+
+    id: str
+    messages: list[Message]
+    times: list[str] | None = None
+    policy: dict[str, Any] = {}  # only the keys that the conversation set itself
+    memos: list[MemoEntry] = []  # oldest first
+    pins: list[int] = []
+    input_tokens: list[int | None] | None = None  # the provider's count for each assistant message's context

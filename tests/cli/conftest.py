@@ -1,0 +1,61 @@
+import json
+import sys
+from typing import NamedTuple
+
+import pytest
+
+from recentd.scripts.cli.entry import run
+
+COMMAND = [sys.executable, "-m", "recentd.scripts.cli"]
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def json_lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def recentd(capsys, daemon):
+    """Runs a command in this process, against the shared daemon unless `on` is another."""
+
+    def invoke(*args, on=daemon, status=0):
+        code = run([*map(str, args), *(["--socket", str(on.socket)] if on else [])])
+        outcome = Outcome(code, *capsys.readouterr())
+        assert outcome.status == status, outcome
+        return outcome
+
+    return invoke
+
+
+@pytest.fixture
+def file(tmp_path):
+    """Writes text or bytes as they are, and other values as JSON, one a line."""
+
+    def write(*values, name="chat.json"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        texts = [value if isinstance(value, str | bytes) else json.dumps(value) + "\n" for value in values]
+        path.write_bytes(b"".join(text.encode() if isinstance(text, str) else text for text in texts))
+        return path
+
+    return write
+
+
+def dialogue(count, topic="parcel"):
+    return [
+        {"role": ("user", "assistant")[n % 2], "content": f"The {topic} numbered {n} went to warehouse {n * 7} today."}
+        for n in range(count)
+    ]
+
+
+def stored(chat):
+    return [entry.message for entry in chat.entries()]
