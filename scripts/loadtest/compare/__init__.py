@@ -1,0 +1,1 @@
+"""`recentd compare`: the speed targets, as ratios taken in one run."""
