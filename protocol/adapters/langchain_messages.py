@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, SystemM
 
 from recentd.protocol.client.packing import pack_messages
 from recentd.protocol.messages import Message
+from recentd.protocol.messages.editing import comparable
 from recentd.protocol.messages.reading import part_type
 
 # Blocks that repeat what `tool_calls` says, in a provider's own form.
@@ -25,7 +26,7 @@ class Translation:
     def __init__(self, originals: Sequence[BaseMessage]) -> None:
         self.messages = [_to_chat(original) for original in originals]
         self._by_label: dict[str, tuple[Message, BaseMessage]] = {}
-        for index, packed in enumerate(pack_messages(self.messages)):
+        for index, packed in enumerate(pack_messages(list(map(comparable, self.messages)))):
             # Not LangChain's id, which is new in each run for a caller who passes the whole history as dicts.
             label = self.messages[index]["id"] = f"{index + 1}-{zlib.crc32(packed):x}"
             self._by_label[label] = self.messages[index], originals[index]
@@ -34,7 +35,7 @@ class Translation:
         return all(message["id"] in self._by_label for message in fitted if "id" in message)
 
     def restore(self, fitted: Message) -> BaseMessage:
-        if "id" not in fitted:  # the daemon's own: the opening, or the result of an interrupted call
+        if "id" not in fitted:  # the daemon's own: the opening, an interrupted call's result, or an orphan's text
             return convert_to_messages([fitted])[0]
         sent, original = self._by_label[fitted["id"]]
         return original if fitted == sent else _edited(original, sent, fitted)
@@ -80,8 +81,6 @@ def _signed(block: Any) -> Any:
 
 def _edited(original: BaseMessage, sent: Message, fitted: Message) -> BaseMessage:
     """`original` with what the daemon clipped, masked or left out."""
-    if fitted["role"] != sent["role"]:  # a result without its call, shown as plain text
-        return convert_to_messages([{"role": fitted["role"], "content": fitted["content"]}])[0]
     content = fitted.get("content") or ""
     if not isinstance(original, AIMessage):
         return original.model_copy(update={"content": content})

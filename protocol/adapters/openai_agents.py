@@ -9,7 +9,8 @@ from typing import Any
 from agents import FunctionTool, SessionSettings, Tool, TResponseInputItem
 from agents.run import CallModelData, ModelInputData
 
-from recentd.protocol import AsyncClient, NotFound, history_tools
+from recentd.protocol import AsyncClient, Conflict, ConversationStatus, HistoryEntry, NotFound, history_tools
+from recentd.protocol.client.packing import pack_messages
 from recentd.protocol.messages import read
 
 
@@ -29,7 +30,6 @@ class RecentdSession:
         self._policy = policy
         self._configured = not policy
         self._runners_view: list[object] | None = None  # the outline of what a Runner last read, and added since
-        self._popping = asyncio.Lock()
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """The fitted context; with `limit`, the last stored items exactly, which the SDK uses to check its writes."""
@@ -53,13 +53,14 @@ class RecentdSession:
 
     async def pop_item(self) -> TResponseInputItem | None:
         self._runners_view = None
-        async with self._popping:
-            seq = await self._last_seq()
-            if not seq:
-                return None
-            item: Any = (await self.conversation.history(after=seq - 1, limit=1)).entries[0].message
-            await self.conversation.rewind(seq - 1)
-            return item  # type: ignore[no-any-return]
+        while seq := await self._last_seq():
+            entries: list[HistoryEntry[Any]] = (await self.conversation.history(after=seq - 1, limit=1)).entries
+            with suppress(Conflict):  # someone else has added or popped meanwhile
+                if entries:
+                    await self.conversation.rewind(seq - 1, last=seq)
+                    item: TResponseInputItem = entries[0].message
+                    return item
+        return None
 
     async def clear_session(self) -> None:
         """Removes every item and memo. The policy stays."""
@@ -70,22 +71,38 @@ class RecentdSession:
     async def fit(self, call: CallModelData[Any]) -> ModelInputData:
         """For `RunConfig(call_model_input_filter=session.fit)`: fits the input of each model call of a run."""
         items = call.model_data.input
-        if _outline(items) == self._runners_view:
-            context = await self.conversation.context()
-        else:
-            # Not the session's items: a handoff filtered them, or this is a nested agent's call or a resumed run.
-            scratch = self._client.conversation(f"agents-scratch-{uuid.uuid4().hex}")
-            try:
-                choices = (await self.conversation.status()).choices if await self._last_seq() else self._policy
-                await scratch.configure(**{**choices, "auto": False})  # a summary would be thrown away with it
-                context = await scratch.turn(items)
-            finally:
-                await asyncio.shield(scratch.delete())
-        return ModelInputData(input=context.messages, instructions=call.model_data.instructions)
+        fitted = await self._fitted_in_place(items) or await self._fitted_apart(items)
+        return ModelInputData(input=fitted, instructions=call.model_data.instructions)
 
     def tools(self) -> list[Tool]:
         """Tools with which the agent can search this session's past and read clipped items."""
         return [self._tool(definition) for definition in history_tools("responses")]
+
+    async def _fitted_in_place(self, items: list[Any]) -> list[Any] | None:
+        """The session's own context, if `items` are the session's."""
+        view = self._runners_view
+        if view is None or _outline(items[: len(view)]) != view:
+            return None
+        context = await self.conversation.context()
+        # A streamed run stores its new input only after this filter.
+        if unstored := items[len(view) :]:
+            status = await self._status()
+            scale = status.scale if status else 1
+            most_tokens = sum(map(len, pack_messages(unstored))) * scale  # a token is at least a byte
+            if context.tokens + most_tokens > context.budget or any(read(item).media for item in unstored):
+                return None
+        return context.messages + unstored
+
+    async def _fitted_apart(self, items: list[Any]) -> list[Any]:
+        """For what the session does not hold: a handoff filtered it, or it is a nested agent's or a resumed run's."""
+        status = await self._status()
+        policy = {**status.choices, "token_scale": status.scale} if status else self._policy
+        scratch = self._client.conversation(f"agents-scratch-{uuid.uuid4().hex}")
+        try:
+            await scratch.configure(**{**policy, "auto": False})  # a summary would be thrown away with it
+            return (await scratch.turn(items)).messages
+        finally:
+            await asyncio.shield(scratch.delete())
 
     def _tool(self, definition: Mapping[str, Any]) -> FunctionTool:
         async def invoke(_: object, arguments: str) -> str:
@@ -98,11 +115,15 @@ class RecentdSession:
             await self.conversation.configure(**self._policy)
             self._configured = True
 
-    async def _last_seq(self) -> int:
+    async def _status(self) -> ConversationStatus | None:
         try:
-            return (await self.conversation.status()).gauge.seq
+            return await self.conversation.status()
         except NotFound:
-            return 0
+            return None
+
+    async def _last_seq(self) -> int:
+        status = await self._status()
+        return status.gauge.seq if status else 0
 
 
 def _outline(items: list[Any]) -> list[object]:

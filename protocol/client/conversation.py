@@ -150,9 +150,9 @@ class AsyncConversation:
     async def unpin(self, seq: int) -> None:
         await self._ask("unpin", seq=seq)
 
-    async def rewind(self, seq: int) -> None:
-        """Keeps messages `1..seq` and removes the rest."""
-        await self._ask("rewind", seq=seq)
+    async def rewind(self, seq: int, *, last: int | None = None) -> None:
+        """Keeps messages `1..seq` and removes the rest; with `last`, only if that is still the last message."""
+        await self._ask("rewind", seq=seq, last=last)
 
     async def fork(self, to: str, *, seq: int | None = None) -> "AsyncConversation":
         """Copies the conversation, up to `seq`, to a new name."""

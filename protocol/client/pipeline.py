@@ -5,6 +5,7 @@ served by a reader and a writer that run only while they have work, which is why
 """
 
 import asyncio
+import os
 import threading
 import weakref
 from collections.abc import Callable, Coroutine
@@ -16,6 +17,7 @@ import anyio.lowlevel
 
 from recentd.protocol.client.wire import Envelope, NoReply, NotSent, Wire
 from recentd.protocol.errors import Overloaded
+from recentd.protocol.limits import MAX_FRAME_BYTES
 
 
 class _Call:
@@ -38,7 +40,14 @@ class _Connection:
         self._reading = self._writing = False
         self._tasks: set[asyncio.Task[None]] = set()  # asyncio keeps only weak references
 
+    def serves(self, loop: object) -> bool:
+        return loop is self.loop and not self.failure and self.wire.pid == os.getpid()
+
     async def exchange(self, id: int, frame: bytes) -> Envelope:
+        while len(self._outbox) > MAX_FRAME_BYTES:  # noqa: ASYNC110 - only while the daemon does not read
+            await anyio.sleep(0.01)
+        if self.failure:
+            raise NotSent from self.failure
         self._outbox += frame
         alone = not self._calls
         call = self._calls[id] = _Call(self._sent + len(self._outbox))
@@ -149,7 +158,7 @@ class Pipeline:
         token = anyio.lowlevel.current_token()
         await token.backend_class.checkpoint_if_cancelled()
         connection: _Connection | None = getattr(self._local, "connection", None)
-        if connection is None or connection.failure or connection.loop is not token.native_token:
+        if connection is None or not connection.serves(token.native_token):
             connection = self._local.connection = _Connection(self._path, token.native_token)
             self._wires.add(connection.wire)
         return await connection.exchange(id, frame)

@@ -103,9 +103,8 @@ async def _read(chat: "AsyncConversation", request: _Read) -> str:
 
 async def _page_bytes(chat: "AsyncConversation") -> int:
     """A size that will not be clipped again. A token is at least a byte, so this is at most half of the room."""
-    status = await chat.status()
     least, most = _PAGE_BYTES
-    return max(least, min(most, int(status.room / status.scale) // 2))
+    return max(least, min(most, (await chat.status()).room // 2))
 
 
 def _within(text: str, start: int, most_bytes: int) -> str:

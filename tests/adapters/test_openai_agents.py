@@ -1,0 +1,133 @@
+import asyncio
+
+import agents
+import pytest
+from agents import Agent, RunConfig, Runner, function_tool, handoff
+from agents.extensions.handoff_filters import remove_all_tools
+from agents.testing import ScriptedModel, assistant_message, function_call
+
+from recentd.actors.compaction.tokens import count_message
+from recentd.protocol import AsyncClient
+from recentd.protocol.adapters.openai_agents import RecentdSession
+from recentd.protocol.messages import read
+
+BUDGET = 1_200
+
+agents.set_tracing_disabled(True)
+
+
+@function_tool
+def fetch(words: int) -> str:
+    """Fetches a page."""
+    return "The river is wide. " * (words // 4)
+
+
+def fetching(number, words=200):
+    return [function_call("fetch", {"words": words}, call_id=f"call_{number}", item_id=f"fc_{number}")]
+
+
+def answering(number):
+    return [assistant_message(f"Answer {number}", item_id=f"msg_{number}")]
+
+
+def tokens(items):
+    return sum(count_message(read(item)) for item in items)
+
+
+def ids(items, kind):
+    return [item["call_id"] for item in items if item.get("type") == kind]
+
+
+@pytest.fixture
+def session(daemon, name):
+    return RecentdSession(name, AsyncClient(daemon.socket), budget=BUDGET)
+
+
+@pytest.fixture(params=["run", "run_streamed"])
+def ask(request, session):
+    async def run(agent, text):
+        options = {"session": session, "run_config": RunConfig(call_model_input_filter=session.fit), "max_turns": 30}
+        if request.param == "run":
+            return await Runner.run(agent, text, **options)
+        result = Runner.run_streamed(agent, text, **options)
+        async for _ in result.stream_events():
+            pass
+        return result
+
+    return lambda agent, text: asyncio.run(run(agent, text))
+
+
+def test_items_are_added_read_popped_and_cleared(session):
+    items = [{"role": ["user", "assistant"][number % 2], "content": f"{number} " * 50} for number in range(30)]
+
+    async def main():
+        assert isinstance(session, agents.Session)
+        await session.clear_session()
+        assert (await session.get_items(3), await session.pop_item(), await session.get_items()) == ([], None, [])
+        await session.add_items(items)
+        assert tokens(await session.get_items()) <= BUDGET < tokens(items)
+        assert [await session.get_items(limit) for limit in (0, 2, 99)] == [[], items[-2:], items]
+        assert await asyncio.gather(session.pop_item(), session.pop_item()) in (items[-2:], items[:-3:-1])
+        assert await session.get_items(1) == [items[-3]]
+        await session.clear_session()
+        assert await session.get_items() == []
+        assert (await session.conversation.context()).budget == BUDGET
+
+    asyncio.run(main())
+
+
+def test_the_runner_gets_a_fitted_history_and_every_item_is_stored_once(session, chat):
+    model = ScriptedModel(step for number in range(10) for step in (fetching(number), answering(number)))
+
+    async def main():
+        for number in range(10):
+            await Runner.run(Agent("a", model=model, tools=[fetch]), f"Question {number}", session=session)
+
+    asyncio.run(main())
+    stored = [entry.message for entry in chat.entries()]
+    assert len(stored) == 40
+    assert tokens(stored) > 2 * BUDGET
+    assert all(tokens(call.input[:-1]) <= BUDGET for call in model.calls[::2])
+    assert all(ids(call.input, "function_call") == ids(call.input, "function_call_output") for call in model.calls)
+
+
+def test_with_the_filter_a_long_run_and_a_huge_input_fit_too(ask, chat):
+    model = ScriptedModel([*map(fetching, range(12)), answering(0), answering(1)])
+    agent = Agent("a", model=model, tools=[fetch])
+    ask(agent, "Survey the river.")
+    ask(agent, "A long question. " * 2_000)
+    for call in model.calls:
+        assert tokens(call.input) <= BUDGET
+        assert "Survey the river." in read(call.input[0]).text
+        assert ids(call.input, "function_call") == ids(call.input, "function_call_output")
+    assert "A long question." in read(model.last_call.input[-1]).text
+    stored = [entry.message for entry in chat.entries()]
+    assert (len(stored), stored[-2]["content"]) == (28, "A long question. " * 2_000)
+
+
+def test_an_ordinary_run_is_fitted_by_the_sessions_own_window(ask, session, monkeypatch):
+    monkeypatch.delattr(RecentdSession, "_fitted_apart")
+    model = ScriptedModel(step for number in range(8) for step in (fetching(number), answering(number)))
+    for number in range(8):
+        ask(Agent("a", model=model, tools=[fetch]), f"Question {number}")
+        assert f"Question {number}" in str(model.calls[-2].input[-1])
+    assert max(tokens(call.input) for call in model.calls) <= BUDGET
+
+
+def test_the_filter_does_not_bring_back_what_a_handoff_removed(ask, client):
+    second = ScriptedModel([fetching(1, words=8_000), answering(1)])
+    transfer = handoff(Agent("b", model=second, tools=[fetch]), input_filter=remove_all_tools)
+    first = ScriptedModel([fetching(0), [function_call(transfer.tool_name, {}, call_id="transfer", item_id="fc_t")]])
+    ask(Agent("a", model=first, tools=[fetch], handoffs=[transfer]), "Go")
+    assert [ids(call.input, "function_call") for call in second.calls] == [[], ["call_1"]]
+    assert tokens(second.last_call.input) <= BUDGET
+    assert client.list("agents-scratch-") == []
+
+
+def test_the_agent_can_search_its_own_past(session, ask):
+    search = [function_call("search_history", {"query": "locker"}, call_id="s", item_id="fc_s")]
+    model = ScriptedModel([answering(0), search, answering(1)])
+    agent = Agent("a", model=model, tools=session.tools())
+    ask(agent, "My locker code is 4711.")
+    ask(agent, "What was the code?")
+    assert "4711" in model.last_call.input[-1]["output"]
