@@ -62,7 +62,6 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers(small_disk):
                         break
             assert refusals == 20
             assert acknowledged
-            chat.close()
             assert stored(chat) == acknowledged
             assert chat.context(wait=0).messages[-1] == acknowledged[-1]
             assert [hit.seq for hit in chat.search("note0")] == [1]

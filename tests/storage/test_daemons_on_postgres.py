@@ -4,6 +4,8 @@ import os
 import select
 import signal
 import socket
+import subprocess
+import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -37,7 +39,7 @@ def cluster(postgres):
         def expire_leases():
             postgres.sql("UPDATE recentd.conversations SET lease_until = 0", url)
 
-        yield SimpleNamespace(daemons=daemons, clients=clients, llm=llm, expire_leases=expire_leases)
+        yield SimpleNamespace(daemons=daemons, clients=clients, llm=llm, url=url, expire_leases=expire_leases)
 
 
 @pytest.fixture
@@ -58,11 +60,11 @@ def paused(daemon):
         os.kill(daemon.pid, signal.SIGCONT)
 
 
-def hold_a_job(cluster, chat):
+def hold_a_job(cluster, chat, messages=32):
     cluster.llm.script(Reply(summary="From the first daemon.", hold=True))
     cluster.llm.default = Reply(summary="From a later daemon.")
     chat.configure(budget=2_000)
-    chat.append(dialogue(32))
+    chat.append(dialogue(messages))
     cluster.llm.wait_for_requests(1)
 
 
@@ -130,6 +132,18 @@ def test_one_job_runs_across_daemons_and_its_memo_survives_their_appends(cluster
     assert (cluster.llm.count, len(stored(a))) == (1, 38)
 
 
+def test_a_caller_waits_for_another_daemons_job(cluster, chats):
+    a, b, _ = chats
+    counters = cluster.clients[1].status().counters
+    hold_a_job(cluster, a, messages=60)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(b.context, wait=60)
+        eventually(lambda: cluster.clients[1].status().counters["commits"] > counters["commits"] + 3)
+        cluster.llm.release()
+        assert not waiting.result().degraded
+    assert cluster.clients[1].status().counters["jobs_started"] == counters["jobs_started"]
+
+
 def test_a_paused_daemon_cannot_commit_a_stale_memo(cluster, chats):
     a, b, _ = chats
     hold_a_job(cluster, a)
@@ -159,6 +173,36 @@ def test_a_killed_daemons_conversation_is_served_at_once_and_its_summary_picked_
         assert b.turn(say("Yes.", "assistant")).seq == 34
     finally:
         cluster.daemons[0].start()
+
+
+def test_the_flag_of_a_compact_that_was_cut_short_is_not_polled_for_ever(cluster, chats, postgres, name):
+    chats[0].append(dialogue(4))
+    for chat in chats:
+        chat.close()
+        chat.history()
+    flag = f"recentd.conversations SET backlog = 1 WHERE id = (SELECT id FROM recentd.names WHERE stem = '{name}')"
+    postgres.sql(f"UPDATE {flag}", cluster.url)
+    eventually(lambda: not cluster.clients[0].call("list", conversation=name, details=True)["details"][0]["backlog"])
+
+
+def test_export_and_import_move_a_store_there_and_back(cluster, daemon, chat, name):
+    def recentd(*arguments, on, given=None):
+        command = [sys.executable, "-P", "-m", "recentd.scripts.cli", *arguments, "--socket", on.socket]
+        return subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True).stdout
+
+    def facts(chat):
+        return chat.configure(), list(chat.entries()), list(chat.memos()), chat.status().pins
+
+    chat.configure(budget=5_000, instructions="Mind the vans.")
+    chat.append(dialogue(30), times=[f"2020-01-{day:02}T10:00:00+02:00" for day in range(1, 31)])
+    chat.pin(3)
+    chat.compact(summary="Vans go north.")
+    before = facts(chat)
+    recentd("import", "-", on=cluster.daemons[0], given=recentd("export", name, on=daemon))
+    assert facts(cluster.clients[1].conversation(name)) == before
+    chat.delete()
+    recentd("import", "-", on=daemon, given=recentd("export", name, on=cluster.daemons[2]))
+    assert facts(chat) == before
 
 
 def test_each_daemon_keeps_recent_json_and_drops_it_after_a_delete_elsewhere(cluster, chats, name):

@@ -35,9 +35,9 @@ def run_sql(path, sql):
         return connection.execute(sql).fetchall()
 
 
-def interleave(store, seed):
+def interleave(store):
     """Grows 60 conversations side by side, which has SQLite move rows from page to page."""
-    chance = random.Random(seed)
+    chance = random.Random(1)
     heads = [Head(f"NAME{number:02}" * chance.randint(1, 5)) for number in range(60)]
 
     def grow(number):
@@ -134,7 +134,7 @@ def test_erasing_leaves_no_trace_even_of_rows_that_sqlite_had_moved(opener, data
         monkeypatch.setattr(backend, "_WAL_BYTES", MIB)
         monkeypatch.setattr(backend, "_WAL_CHECK_SECONDS", 0)
     store = opener()
-    heads = interleave(store, between)
+    heads = interleave(store)
     if between == "a restart":
         store.close()
         store = opener()
