@@ -1,7 +1,6 @@
 """Search and recall, and the background task that keeps the index close behind the messages."""
 
 import contextlib
-import logging
 from collections.abc import Iterator
 from functools import partial
 from weakref import WeakValueDictionary
@@ -9,14 +8,14 @@ from weakref import WeakValueDictionary
 import trio
 
 from recentd.actors import threads
+from recentd.actors.compaction.transcript import clip_marker
+from recentd.actors.monitor import log
 from recentd.actors.writer import Writer
 from recentd.protocol.errors import StorageFailed, Unavailable
 from recentd.protocol.replies import Hit
 from recentd.storage import search
 from recentd.storage.records import Entry, Head, IndexBatch, IndexSweep
 from recentd.storage.store import Store
-
-log = logging.getLogger(__name__)
 
 QUIET_SECONDS = 0.1  # background work waits until no conversation has changed for this long
 REST_SECONDS = 1.0
@@ -43,7 +42,8 @@ class Indexer:
 
     async def recall(self, head: Head, last: int, query: str, before: int, max_tokens: int) -> list[Entry]:
         await self._prepare(head.id, last)
-        return await threads.read(partial(search.recall, self._store, head.id, last, query, before, max_tokens))
+        work = partial(search.recall, self._store, head.id, last, query, before, max_tokens, clip_marker)
+        return await threads.read(work)
 
     async def run(self) -> None:
         sweep_at = trio.current_time()
@@ -56,8 +56,8 @@ class Indexer:
                     await self._sweep()
             except (StorageFailed, Unavailable):
                 pass  # the writer reports these, and the next search makes up for what was dropped
-            except Exception as error:
-                log.error("background indexing failed: %s", type(error).__name__)
+            except Exception:
+                log.exception("background indexing failed")
 
     async def _index_noted(self) -> None:
         for conversation in list(self._noted):

@@ -1,14 +1,19 @@
 """Searching a conversation: its index, plus the messages that the index does not cover yet, read as they are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import takewhile
+
+from msgspec.msgpack import decode, encode
 
 from recentd.protocol.limits import MIB
 from recentd.protocol.messages import Reading, read_packed
+from recentd.protocol.messages.shortening import shortened
 from recentd.protocol.replies import Hit
 from recentd.storage.records import Entry, IndexBatch
 from recentd.storage.search_query import parse_query
 from recentd.storage.search_ranking import Ranking, trait
+from recentd.storage.search_snippet import snippet
 from recentd.storage.search_terms import date_terms, speaker_terms, text_terms
 from recentd.storage.store import Store
 
@@ -29,27 +34,37 @@ _SHORT_MESSAGE_TOKENS = 12
 
 def search(store: Store, conversation: int, last: int, query: str, limit: int) -> list[Hit]:
     ranking = _rank(store, conversation, last, query)
-    scores = dict(ranking.matches(limit))
-    terms = sorted(ranking.weights, key=ranking.weights.__getitem__, reverse=True)
-    return [
-        Hit(entry.seq, entry.time, _snippet(_text(read_packed(entry.message)), terms), round(scores[entry.seq], 4))
-        for entry in _fetch(store, conversation, list(scores))
-    ]
+    hits = []
+    for seq, score in ranking.matches(limit):
+        for entry in _page(store, conversation, seq, seq):
+            text = snippet(_text(read_packed(entry.message)), ranking.terms, MAX_HIT_CHARS, "…")
+            hits.append(Hit(seq, entry.time, text, round(score, 4)))
+    return hits
 
 
-def recall(store: Store, conversation: int, last: int, query: str, before: int, max_tokens: int) -> list[Entry]:
-    """The most relevant messages below `before`, best first; more than `max_tokens` hold, as quoting is compact."""
-    ranked = _rank(store, conversation, last, query).relevant(before, max_tokens // _SHORT_MESSAGE_TOKENS + 1)
+def recall(
+    store: Store, conversation: int, last: int, query: str, before: int, max_tokens: int, marker: Callable[[int], str]
+) -> list[Entry]:
+    """The most relevant messages below `before`, best first; more than `max_tokens` hold, as quoting is compact.
+
+    One that would take over half of `max_tokens` is cut to the part around its match, with `marker(seq)` at the cuts.
+    """
+    ranking = _rank(store, conversation, last, query)
     found: list[Entry] = []
     tokens = size = 0
-    for entry in _fetch(store, conversation, [seq for seq, _ in ranked]):
-        if found and size + len(entry.message) > _RECALL_BYTES:
-            break
-        if not _text(read_packed(entry.message)):
-            continue
-        found.append(entry)
-        size += len(entry.message)
-        if (tokens := tokens + min(entry.tokens, max_tokens // 2)) > max_tokens * _RECALL_SURPLUS:
+    for seq, _ in ranking.relevant(before, max_tokens // _SHORT_MESSAGE_TOKENS + 1):
+        for entry in _page(store, conversation, seq, seq):
+            size += len(entry.message)
+            if not (text := _text(read_packed(entry.message))):
+                continue
+            if entry.tokens > max_tokens // 2:
+                kept_tokens = max_tokens // 3
+                chars = max(len(text) * kept_tokens // entry.tokens, kept_tokens)
+                cut = partial(snippet, terms=ranking.terms, chars=chars, marker=marker(seq))
+                entry = Entry(seq, entry.time, kept_tokens, encode(shortened(decode(entry.message), cut)))
+            found.append(entry)
+            tokens += entry.tokens
+        if tokens > max_tokens * _RECALL_SURPLUS or size > _RECALL_BYTES:
             break
     return found
 
@@ -65,17 +80,21 @@ def index_batches(store: Store, conversation: int, last: int) -> Iterator[IndexB
             if system and (after := len(system)) == len(entries):
                 continue
             entries = entries[after:]
-        rows: list[tuple[int, set[str]]] = []
-        for done, entry in enumerate(entries):
-            for piece, terms in enumerate(_terms(entry)):
-                if piece:  # a long message takes several writes, and counts as indexed with the last
-                    traits = b"".join(map(trait, entries[after + 1 - entries[0].seq : done]))
-                    yield IndexBatch(conversation, indexed.epoch, after, rows, traits)
-                    rows, after = [], entry.seq - 1
-                rows.append((entry.seq, terms))
-        traits = b"".join(map(trait, entries[after + 1 - entries[0].seq :]))
-        yield IndexBatch(conversation, indexed.epoch, after, rows, traits)
+        yield from _batches(conversation, indexed.epoch, entries)
         after = entries[-1].seq
+
+
+def _batches(conversation: int, epoch: int, entries: list[Entry]) -> Iterator[IndexBatch]:
+    """One batch; but a long message takes several, and counts as indexed only with the last of them."""
+    batch = IndexBatch(conversation, epoch, entries[0].seq - 1, [], b"")
+    for entry in entries:
+        for piece, terms in enumerate(_terms(entry)):
+            if piece:
+                yield batch
+                batch = IndexBatch(conversation, epoch, entry.seq - 1, [], b"")
+            batch.rows.append((entry.seq, terms))
+        batch.traits += trait(entry)
+    yield batch
 
 
 def ends_a_message(batch: IndexBatch) -> bool:
@@ -118,12 +137,6 @@ def _page(store: Store, conversation: int, first: int, last: int) -> list[Entry]
     return store.entries(conversation, first, min(last, first + BATCH_MESSAGES - 1), max_bytes=BATCH_BYTES)
 
 
-def _fetch(store: Store, conversation: int, seqs: Sequence[int]) -> Iterator[Entry]:
-    """One at a time, since any of them may be huge."""
-    for seq in seqs:
-        yield from store.entries(conversation, seq, seq, max_bytes=1)
-
-
 def _text(reading: Reading) -> str:
     calls = [f"{call.name}({call.arguments})" for call in reading.calls]
     return "\n".join(filter(None, [*(result.text for result in reading.results), reading.text, *calls]))
@@ -137,22 +150,3 @@ def _terms(entry: Entry) -> Iterator[set[str]]:
     overlap = 512  # so that a word cut at the end of one piece is whole in the next
     for start in range(BATCH_BYTES, len(text), BATCH_BYTES):
         yield text_terms(text[start - overlap : start + BATCH_BYTES])
-
-
-def _snippet(text: str, terms: Sequence[str]) -> str:
-    """`text`, or if that is long, the part around the first of `terms` that it holds."""
-    if len(text) <= MAX_HIT_CHARS:
-        return text
-    start = max(0, min(_locate(text, terms) - MAX_HIT_CHARS // 4, len(text) - MAX_HIT_CHARS))
-    end = start + MAX_HIT_CHARS
-    return ("…" if start else "") + text[start:end] + ("…" if end < len(text) else "")
-
-
-def _locate(text: str, terms: Sequence[str]) -> int:
-    lowered = text.replace("İ", "i").lower()  # the one letter whose lower case is longer
-    for term in terms[:8]:
-        # A stem is the start of its word, but for its last letter: "happi", "make".
-        for spelling in (term, term[:-1]) if len(term) > 3 and term.isalpha() else (term,):
-            if (at := lowered.find(spelling)) >= 0:
-                return at
-    return 0

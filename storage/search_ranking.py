@@ -46,7 +46,8 @@ class Ranking:
         self._by_named_speaker = set[int]().union(*(postings[SPEAKER + word] for word in speakers))
         weights = query.words | dict.fromkeys(query.dates, DATE_WEIGHT)
         weights |= {prefix + word: MENTION_WEIGHT for word in speakers for prefix in ("", SPEAKER)}
-        self.weights = {term: weight * self._rarity(term) for term, weight in weights.items() if postings.get(term)}
+        self._weights = {term: weight * self._rarity(term) for term, weight in weights.items() if postings.get(term)}
+        self.terms = sorted(self._weights, key=lambda term: (-self._weights[term], term))  # weightiest first
 
     def matches(self, limit: int) -> list[tuple[int, float]]:
         """The best messages that hold a term of the query."""
@@ -71,8 +72,8 @@ class Ranking:
     def _own_scores(self, before: int) -> Scores:
         sums: Scores = {}
         # Once the weightiest terms have brought enough candidates, the others only add to those.
-        for term, weight in sorted(self.weights.items(), key=lambda item: (-item[1], item[0])):
-            seqs = self._postings[term]
+        for term in self.terms:
+            seqs, weight = self._postings[term], self._weights[term]
             for seq in seqs.intersection(sums):
                 sums[seq] += weight
             if (places := MAX_CANDIDATES - len(sums)) > 0:

@@ -35,6 +35,8 @@ def with_recall(window: Window, found: Sequence[Entry]) -> Detour | None:
     if not window.layout.opening or not window.groups:
         return None
     shown = {*range(1, len(window.system) + 1), *window.settings.pins}
+    if (task := window.layout.task) and task.whole and "task" in window.layout.parts:
+        shown.add(task.seq)
     clipped = {entry.seq for entry in window.layout.clips}
     furthest = _furthest_cut(window)
     free = window.limit - window.used - _JOINING_TOKENS

@@ -78,4 +78,5 @@ class Chat:
         return [hit.seq for hit in self.hits(query)]
 
     def recall(self, query, before, max_tokens):
-        return [found.seq for found in search.recall(self.store, self.head.id, self.last, query, before, max_tokens)]
+        found = search.recall(self.store, self.head.id, self.last, query, before, max_tokens, str)
+        return [each.seq for each in found]

@@ -136,6 +136,16 @@ def test_recall_quotes_an_old_message_for_one_reply_and_keeps_the_prefix(forgott
     assert forgotten.context(query="okapi").messages == plain
 
 
+def test_recall_shows_the_matching_part_of_a_long_result(forgotten):
+    lines = [f"check {number} passed" for number in range(2_000)]
+    lines[1_200] = "the quarantine check failed"
+    seq = forgotten.append(call(suite="all"), result("\n".join(lines)))
+    forgotten.append(small_talk(41))
+    text = text_of(forgotten.context(query="What about the quarantine?"))
+    assert "the quarantine check failed" in text
+    assert f"seq {seq}" in text
+
+
 def test_recall_never_parts_a_call_from_its_result(forgotten):
     context = forgotten.turn(user("Look it up"), call(topic="birds"), result("nothing"), query="parrot")
     assert "Biscuit" in text_of(context)
