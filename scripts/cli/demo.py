@@ -15,7 +15,7 @@ from recentd.scripts.cli.text import one_line, span
 from recentd.scripts.process import DaemonProcess
 from recentd.scripts.transcripts import Transcript
 
-BUDGET = 1_200
+BUDGET = 1_600
 _PAUSE = 0.12  # between turns, for a person to follow
 
 
@@ -38,9 +38,16 @@ def demo_command() -> None:
         for turn in play(chat, Transcript("demo", messages, pins=[rule])):
             _display_turn(turn, messages[turn.context.seq - 1])
             turns.append(turn)
-            if sys.stdout.isatty():
-                time.sleep(_PAUSE)
+            _let_the_model_answer(chat)
         _display_kept(chat, chat.context(), messages, turns)
+
+
+def _let_the_model_answer(chat: Conversation) -> None:
+    """A real model takes seconds to answer, and that is when summaries are made."""
+    if sys.stdout.isatty():
+        time.sleep(_PAUSE)
+    while chat.status().gauge.job:
+        time.sleep(0.005)
 
 
 def _display_turn(turn: Turn, newest: Message) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import click
 
-from recentd.protocol import CannotFit, Client, Conversation, NotFound, Unavailable
+from recentd.protocol import CannotFit, Client, Conversation, NotFound, Policy, Unavailable
 from recentd.protocol.limits import MAX_NAME_CHARS
 from recentd.protocol.policy import MAX_BUDGET, MIN_BUDGET
 from recentd.scripts.cli.connect import json_option, socket_option
@@ -19,6 +19,7 @@ from recentd.scripts.cli.terminal import display, fields, progress
 from recentd.scripts.cli.text import as_json, counted, label
 from recentd.scripts.process import DaemonProcess
 from recentd.scripts.transcripts import Transcript, Unreadable, read_transcripts
+from recentd.scripts.validator import Validator
 
 
 @click.command("replay")
@@ -50,9 +51,9 @@ def replay_command(
         for number, transcript in enumerate(transcripts, 1):
             chat = client.conversation(f"{prefix}{number}-{transcript.id}"[:MAX_NAME_CHARS])
             with contextlib.nullcontext() if keep else _deleted_afterwards(chat):
-                chat.configure(**transcript.policy | ({"budget": budget} if budget else {}))
+                policy = chat.configure(**transcript.policy | ({"budget": budget} if budget else {}))
                 try:
-                    for played in tally.count(chat, transcript, calibrate):
+                    for played in tally.count(chat, transcript, policy, calibrate):
                         advance(played)
                 except CannotFit as error:
                     raise click.ClickException(f"{transcript.id}: {error.message}") from None
@@ -64,6 +65,8 @@ def replay_command(
         click.echo(as_json(report, indent=2))
     else:
         display(fields(_lines(report)))
+    if tally.invalid:
+        raise click.ClickException(f"the first invalid context: {tally.invalid[0]}")
     if tally.over_budget:
         raise click.ClickException(f"{counted(tally.over_budget, 'context')} went over the budget")
 
@@ -95,21 +98,25 @@ class _Tally:
     tokens: list[int] = attrs.Factory(list)
     seconds: list[float] = attrs.Factory(list)
     errors: list[float] = attrs.Factory(list)  # of our count, against the provider's
+    invalid: list[str] = attrs.Factory(list)  # why, for each context that a provider would refuse
     budget: int = 0
     over_budget: int = 0
     degraded: int = 0
     extending: int = 0
     steps: int = 0
 
-    def count(self, chat: Conversation, transcript: Transcript, calibrate: bool) -> Iterator[int]:
+    def count(self, chat: Conversation, transcript: Transcript, policy: Policy, calibrate: bool) -> Iterator[int]:
         """Plays a transcript, and yields how many messages each turn took."""
-        played = 0
+        played, validator = 0, Validator(transcript.messages)
+        recount = not calibrate and policy.token_scale >= 1  # a lower scale lets in more of the validator's tokens
         for turn in play(chat, transcript, calibrate=calibrate):
             context = turn.context
             self.tokens.append(context.tokens)
             self.seconds.append(turn.seconds)
             self.budget = max(self.budget, context.budget)
             self.over_budget += context.tokens > context.budget
+            if faults := validator.faults(context.messages, context.budget if recount else None):
+                self.invalid.append(f"{transcript.id}, after message {context.seq}: {faults[0]}")
             self.degraded += context.degraded
             self.extending += turn.extends is True
             self.steps += turn.extends is False
@@ -125,6 +132,7 @@ class _Tally:
             "contexts": len(self.tokens),
             "budget": self.budget,
             "over_budget": self.over_budget,
+            "invalid": len(self.invalid),
             "degraded": self.degraded,
             "steps": self.steps,
             "extending": self.extending / compared if compared else None,
@@ -144,7 +152,10 @@ def _spread(values: list[float] | list[int]) -> dict[str, float] | None:
 def _lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "played", f"{counted(report['conversations'], 'conversation')}, {counted(report['messages'], 'message')}"
     yield "summarizer", label(report["summarizer"])
-    yield "contexts", f"{report['contexts']:,}; {report['over_budget']:,} over budget, {report['degraded']:,} degraded"
+    yield (
+        "contexts",
+        "{contexts:,}; {over_budget:,} over budget, {invalid:,} invalid, {degraded:,} degraded".format(**report),
+    )
     if report["contexts"]:
         yield "tokens", "median {median:,}, most {max:,}, ".format(**report["tokens"]) + f"budget {report['budget']:,}"
         yield "latency", "median {median} ms, p99 {p99} ms, most {max} ms".format(**report["latency_ms"])

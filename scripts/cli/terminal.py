@@ -72,7 +72,8 @@ def _unwrapped(cell: Cell) -> Text:
 def bar(share: float, width: int) -> Text:
     filled = min(width, max(0, round(share * width)))
     colour = "green" if share < 0.6 else "yellow" if share < 0.8 else "red"
-    return Text.assemble(("█" * filled, colour), ("·" * (width - filled), "dim"))
+    full, empty = "█·" if sys.stdout.encoding.lower().startswith("utf") else "#."
+    return Text.assemble((full * filled, colour), (empty * (width - filled), "dim"))
 
 
 @contextmanager

@@ -44,7 +44,8 @@ def _parse(text: str, first_line: int) -> Iterator[tuple[int, Any]]:
         try:
             value, position = _decode(text, start)
         except json.JSONDecodeError as error:
-            cause = "it ends too early" if error.pos >= len(text) else error.msg.removesuffix(" at")
+            found = text[error.pos : error.pos + 1]
+            cause = f"{error.msg.removesuffix(' at')} at {found!r}" if found else "it ends too early"
             where = f"line {first_line + error.lineno - 1}, column {error.colno}"
             raise Unreadable(f"{where}: not valid JSON ({cause})") from None
         except RecursionError:

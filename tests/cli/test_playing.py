@@ -1,3 +1,4 @@
+from recentd.protocol import Context
 from recentd.scripts.cli import story
 from tests.cli.conftest import dialogue, stored
 
@@ -14,7 +15,7 @@ def test_replay_reports_on_each_model_call_and_leaves_the_store_as_it_was(recent
     chat.append(dialogue(2, "letter"))
     before = client.list()
     report = recentd("replay", file({"id": chat.name, "messages": dialogue(200)}), "--budget", 600, "--json").json
-    assert (report["contexts"], report["over_budget"]) == (100, 0)
+    assert (report["contexts"], report["over_budget"], report["invalid"]) == (100, 0, 0)
     assert report["tokens"]["max"] <= 600
     assert report["steps"] > 0
     assert report["extending"] == (99 - report["steps"]) / 99
@@ -46,3 +47,12 @@ def test_replay_starts_its_own_daemon_when_none_runs(recentd, file, monkeypatch,
     monkeypatch.delenv("XDG_DATA_HOME", raising=False)
     assert "2; 0 over budget" in recentd("replay", file(dialogue(4)), on=None).out
     assert not (tmp_path / "home").exists()
+
+
+def test_replay_fails_on_a_context_that_a_provider_would_refuse(recentd, file, monkeypatch):
+    decoded = Context.messages.fget
+    orphan = {"role": "tool", "tool_call_id": "c9", "content": "Here"}
+    monkeypatch.setattr(Context, "messages", property(lambda context: [*decoded(context), orphan]))
+    outcome = recentd("replay", file(dialogue(4)), status=1)
+    assert "2 invalid" in outcome.out
+    assert "chat, after message 1: message 1: the result for c9 follows no call" in outcome.err
