@@ -1,5 +1,6 @@
 """A conversation's side of compression: starting its one job, and merging, dropping or failing what comes of it."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 
@@ -32,26 +33,30 @@ class Compressor:
         self._launch = launch
         self._segments: dict[bytes, str] = {}  # kept for the backup of a failed job
         self._unfinished = (0, 0)  # the generation and range end of a failed `compact`
+        self._successes_at_failure = math.inf  # the gate's count when the last job failed
         self._last_id = 0
         self._lease_retry_at = 0.0
 
     @property
     def summarising(self) -> bool:
-        """Whether a job is live, here or, as far as is known, in another daemon."""
-        return self.job is not None or clock.now() < self._lease_retry_at
+        """Whether a job is live, here or, as far as is known, in another daemon; or in line for a healthy model."""
+        in_line = self._scheduler.gate.healthy and self._scheduler.in_line(self._journal.head.name)
+        return self.job is not None or clock.now() < self._lease_retry_at or (in_line and bool(self._journal.wanted))
 
     async def judge(self) -> None:
         """After every change: drops a job that no longer applies, and starts the one that is called for."""
         journal, name = self._journal, self._journal.head.name
         if self.job and not self._stands(self.job):
             await self.stop_job("moot")
+        elif self.job and not self.job.call and not journal.window.policy.auto:
+            await self.stop_job("cancelled")
         while self.compacts and not (self.job and self.job.call) and not self._lease_is_taken():
             await self._begin_compact(*self.compacts[0])
         if self.job is None and journal.in_use and not self.compacts:
             await self._begin_background()
         if self.job is None:
             self._scheduler.rest(name)
-        elif journal.window.fill >= journal.window.policy.urgent or journal.window.has_gap:
+        elif self._urgent:
             self.job.hurry()
 
     async def receive(self, report: Report) -> None:
@@ -97,7 +102,7 @@ class Compressor:
             return None
         if not gate.healthy:
             return f"the model is failing: {gate.outage.error}"
-        if self.summarising:
+        if self.job or clock.now() < self._lease_retry_at:
             return "a job is running"
         if not journal.window.policy.auto:
             return "`auto` is off, so only `compact` summarises"
@@ -105,6 +110,11 @@ class Compressor:
             state = "a dead letter" if backoff.is_dead_letter(trouble) else "the last job failed"
             return f"{state}, to be tried again in {max(0, trouble.retry_at - clock.now()):.0f} s: {trouble.error}"
         return "its turn at the model" if journal.in_use else "the conversation's next use"
+
+    @property
+    def _urgent(self) -> bool:
+        window = self._journal.window
+        return window.has_gap or window.fill >= window.policy.urgent
 
     def _stands(self, job: Job) -> bool:
         window = self._journal.window
@@ -149,15 +159,15 @@ class Compressor:
                 await journal.commit(window, step=plan.compacted)
                 return
         generation, through = self._unfinished
-        if not wanted and generation == window.settings.generation and through > window.covered and window.policy.auto:
-            wanted = plan.Wanted("backup", through)
+        if not wanted and generation == window.settings.generation and through > window.covered:
+            wanted = plan.Wanted("backup", through) if window.policy.auto and window.fits else None
         if journal.services.store.shared and journal.backlog and not wanted and plan.idle_through(window) is None:
             await journal.commit(window)  # clears the flag of an unfinished job, which every daemon would keep polling
         if not wanted or self._lease_is_taken():
             return
         if journal.services.summarizer.local and not self._scheduler.trouble(name, window):
             self._begin(wanted.kind, wanted.through, "", False)
-        elif self._scheduler.admit(name, window):
+        elif self._scheduler.admit(name, window, urgent=self._urgent):
             kind = "backup" if self._scheduler.trouble(name, window) and wanted.kind != "idle" else wanted.kind
             self._begin(kind, wanted.through, window.policy.instructions, wanted.kind == "idle")
         elif not journal.backlog and journal.wanted:
@@ -178,19 +188,25 @@ class Compressor:
 
     async def _merge(self, job: Job, memo: Memo) -> None:
         journal = self._journal
-        finished = memo.covered >= job.through
-        at_once = finished and job.kind in ("compact", "idle")
+        gives_way = memo.covered < job.through and not job.call and self._scheduler.has_line
+        finished = memo.covered >= job.through or gives_way
+        at_once = memo.covered >= job.through and job.kind in ("compact", "idle")
+        record = job.record("merged" if finished else "running")
         await journal.commit(
             replace(journal.window, memo=memo),
             step=plan.compacted if at_once else None,
             memo=memo,
-            job=job.record("merged" if finished else "running"),
+            job=replace(record, range=(record.range[0], memo.covered)) if gives_way else record,
         )
         self._segments.clear()
+        self._successes_at_failure = math.inf
         self._scheduler.forgive(journal.head)
         if not finished:
             job.go_on(memo)
             return
+        if gives_way:  # the rest of a long backlog goes to the back of the line
+            await job.stop()
+            job.through = memo.covered
         self._end(job, "merged")
         if job.call:
             await journal.services.writer.snapshots.refresh([journal.head.name])
@@ -199,13 +215,23 @@ class Compressor:
     async def _fail(self, job: Job, error: Exception) -> None:
         await job.stop()
         journal = self._journal
-        # A request that keeps failing while others succeed is its conversation's fault after all.
-        shared = isinstance(error, EndpointFault) and not job.failed_alone
         self._end(job, "failed", str(error))
-        self._scheduler.failed(journal.head, journal.window, str(error), own=not shared)
+        self._scheduler.failed(journal.head, journal.window, str(error), own=self._is_own_fault(job, error))
+        self._successes_at_failure = self._scheduler.gate.successes
         if job.call:
             self._unfinished = (job.window.settings.generation, job.through)
             self.compacts.popleft()[0].fail(SummaryFailed(str(error)))
+
+    def _is_own_fault(self, job: Job, error: Exception) -> bool:
+        if isinstance(error, EndpointFault):
+            # A request that keeps failing while others succeed is its conversation's fault after all.
+            alone = job.requests > 0 and not job.answers and self._scheduler.gate.successes > self._successes_at_failure
+            return alone and not (error.throttled or error.lasting)
+        if isinstance(error, RecentdError) and not job.requests:
+            # The disk failed before the model was asked. That slows the retries, but is no cause for an hour's rest.
+            trouble = self._scheduler.trouble(job.head.name, self._journal.window)
+            return not trouble or trouble.failures < backoff.DEAD_LETTER_FAILURES - 1
+        return True
 
     def _end(self, job: Job, outcome: JobOutcome, error: str | None = None) -> None:
         services, record = self._journal.services, job.record(outcome, error)

@@ -57,11 +57,11 @@ class Conversation:
                     await self._attend(letter)
                 else:
                     await self._serve(letter)
-                    if journal.loaded:
+                    if journal.loaded or mailbox.busy:
                         await self._attend(None, verified=True)
                 mailbox.busy = bool(self._compressor.job or self._compressor.compacts or self._parked)
                 mailbox.size = journal.window.size + journal.window.verbatim_shown * _MESSAGE_BYTES
-        except Exception:
+        except BaseException:  # also the cancellation that a crash of its job brings
             self._fail_callers(Internal("the conversation crashed, and restarts from disk"))
             raise
         finally:
@@ -100,7 +100,7 @@ class Conversation:
                 if not journal.loaded:
                     if trouble := await journal.load():
                         self._scheduler.remember(journal.head.name, trouble)
-                elif verify:
+                elif verify or journal.in_doubt:
                     await journal.verify()
                 return await act()
             except Outdated:
@@ -162,8 +162,10 @@ class Conversation:
         journal, compressor = self._journal, self._compressor
 
         async def advance() -> None:
+            nonlocal report
             if report:
                 await compressor.receive(report)
+                report = None  # not again, should `judge` have to start over
             await compressor.judge()
 
         if self._mailbox.stopping:
@@ -176,6 +178,8 @@ class Conversation:
             except RecentdError as error:
                 await compressor.stop(error)
                 self._scheduler.rest(journal.head.name)
+                self._scheduler.defer(journal.head.name, clock.now() + STORE_RETRY_SECONDS)
+            if journal.in_doubt:
                 self._scheduler.defer(journal.head.name, clock.now() + STORE_RETRY_SECONDS)
         if self._parked:
             await self._release_parked()
@@ -245,6 +249,7 @@ class Conversation:
         await edits.erase(journal)
         self._scheduler.forgive(head)
         self._scheduler.suspend(head.name)
+        await journal.services.writer.snapshots.refresh([head.name])  # in case it was written again before the commit
         return replies.Done()
 
     def _launch(self, job: Job) -> None:

@@ -12,7 +12,7 @@ from recentd.actors.compaction.intake import admit
 from recentd.actors.compaction.rounds import Item
 from recentd.actors.compaction.tokens import count_up_to
 from recentd.actors.compaction.window import Window
-from recentd.actors.journal import Journal, Outdated, new_generation
+from recentd.actors.journal import Journal, new_generation
 from recentd.actors.loading import truncated
 from recentd.protocol import requests
 from recentd.protocol.errors import BadRequest, Conflict, NotFound, StorageFailed, TooLarge
@@ -157,8 +157,8 @@ async def erase(journal: Journal) -> None:
     except OSError as error:
         raise StorageFailed(f"cannot remove its recent.json: {error.strerror}") from None
     try:
-        if journal.exists and not await writer.commit(Erase(journal.head)):
-            raise Outdated
+        if journal.exists:
+            await journal.write(Erase(journal.head))
     except BaseException:
         writer.snapshots.touch(name)
         raise

@@ -46,10 +46,6 @@ class Gate:
         return not self.outage.failures
 
     @property
-    def busy(self) -> bool:
-        return bool(self._probe or self._hurried or self._queued)
-
-    @property
     def next_probe(self) -> float:
         """An explicit `compact` need not sit out a long pause of ours, only one that the endpoint asked for."""
         if any(tickets[0].explicit for tickets in self._hurried.values()):

@@ -14,7 +14,7 @@ from recentd.actors.compaction.window import Window
 from recentd.actors.gate import Gate
 from recentd.actors.monitor import log
 from recentd.actors.services import Call, Services
-from recentd.actors.summarizer.interface import Assignment, EndpointFault, InputFault, SummaryError, Work
+from recentd.actors.summarizer.interface import Assignment, InputFault, SummaryError, Work
 from recentd.protocol.errors import StorageFailed, Unavailable
 from recentd.protocol.replies import JobKind, JobOutcome, JobRecord
 from recentd.storage.records import LEASE_SECONDS, Entry, Head, JobNote, Memo
@@ -48,9 +48,8 @@ class Job:
     hurried: bool = attrs.field(default=False, init=False)
     memo: Memo | None = attrs.field(init=False)  # what it builds on: the snapshot's, then its own last
     work: Work = attrs.field(init=False)
-    failed_alone: bool = attrs.field(default=False, init=False)  # others got answers between its failures
-    _successes: int = attrs.field(default=0, init=False)
-    _successes_at_fault: int | None = attrs.field(default=None, init=False)  # of other jobs
+    requests: int = attrs.field(default=0, init=False)
+    answers: int = attrs.field(default=0, init=False)
     _started: str = attrs.field(factory=clock.stamp, init=False)
     _began: float = attrs.field(factory=trio.current_time, init=False)
     _announced: bool = attrs.field(default=False, init=False)
@@ -162,14 +161,9 @@ class Job:
         jump = (self.hurried and not self._jumped) or (explicit and not gate.healthy)
         self._jumped = self.hurried
         async with gate.slot(self.head.name, hurried=jump, explicit=explicit):
-            answered = gate.successes - self._successes
-            try:
-                yield
-            except EndpointFault:
-                self.failed_alone = self._successes_at_fault is not None and answered > self._successes_at_fault
-                self._successes_at_fault = gate.successes - self._successes
-                raise
-            self._successes += 1
+            self.requests += 1
+            yield
+            self.answers += 1
 
     async def _claim(self) -> bool:
         """Stores the job's record, which also takes the lease."""

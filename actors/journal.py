@@ -12,7 +12,7 @@ from recentd.actors.compaction.window import Window
 from recentd.actors.loading import load_window, rebuilt, regained_room
 from recentd.actors.services import Services
 from recentd.protocol.errors import StorageFailed, Unavailable
-from recentd.storage.records import Change, Check, Head, Receipt, Settings, Trouble
+from recentd.storage.records import Change, Check, Erase, Head, Receipt, Settings, Trouble
 
 
 class Outdated(Exception):
@@ -37,6 +37,7 @@ class Journal:
         self.fresh_gap = False  # the hard cap has struck since the last context was served
         self.served: int | None = None  # our count of the last context
         self.backlog = False
+        self.in_doubt = False  # a write has failed, and may have taken effect all the same
 
     @property
     def exists(self) -> bool:
@@ -53,7 +54,7 @@ class Journal:
         services.monitor.counters["loads"] += 1
         if services.store.shared and (found or self.exists):
             services.writer.snapshots.touch(name)  # another daemon may have changed it
-        self.loaded, self.served = True, None
+        self.loaded, self.in_doubt, self.served = True, False, None
         if found is None:
             self.forget()
             return None
@@ -71,9 +72,25 @@ class Journal:
         self.wanted, self.backlog = None, False
 
     async def verify(self) -> None:
-        """Raises Outdated if another daemon has written the conversation, or a fork has created it."""
-        if (self.services.store.shared or not self.exists) and not await self.services.writer.commit(Check(self.head)):
+        """Raises Outdated if another daemon, a fork or a write that failed has changed what is stored."""
+        if self.services.store.shared:
+            if not await self.services.writer.commit(Check(self.head)):
+                raise Outdated
+        elif self.in_doubt or not self.exists:
+            with contextlib.suppress(StorageFailed):  # on a disk that cannot even be read, memory is all there is
+                stored = await threads.read(partial(self.services.store.load, self.head.name))
+                if (stored.head if stored else Head(self.head.name)) != self.head:
+                    raise Outdated
+                self.in_doubt = False
+
+    async def write(self, write: Change | Erase) -> Head | Receipt:
+        """Raises Outdated if the write's head no longer stands."""
+        self.in_doubt = not self.services.store.shared  # a shared store is checked before every read anyway
+        result: Head | Receipt | None = await self.services.writer.commit(write)
+        if result is None:
             raise Outdated
+        self.in_doubt = False
+        return result
 
     async def rebuild(self, window: Window) -> Window:
         return await threads.read(partial(rebuilt, self.services.store, self.head, window))
@@ -97,9 +114,7 @@ class Journal:
             layout=None if window.layout is self._saved.layout else window.layout,
             **change,
         )
-        result = await self.services.writer.commit(write)
-        if result is None:
-            raise Outdated
+        result = await self.write(write)
         if isinstance(result, Receipt):
             return result
         if window.last != self.window.last:

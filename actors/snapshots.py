@@ -40,12 +40,15 @@ class Snapshots:
         self._behind[name] = None
         self._touched.set()
 
-    async def refresh(self, names: Sequence[str]) -> None:
-        """Writes these files now, and removes those whose conversation is gone."""
+    async def refresh(self, names: Sequence[str] | None = None) -> None:
+        """Writes these files now, or the few that are furthest behind. Removes those whose conversation is gone."""
         async with self._turn:
+            if names is None:  # chosen only now, because a delete may have had the turn
+                names = list(itertools.islice(self._behind, _AT_ONCE))
             for name in names:
                 self._behind.pop(name, None)
-            moved, failed = await trio.to_thread.run_sync(self._write, names)
+            with trio.CancelScope(shield=True):  # or a shutdown just now would leave these files behind
+                moved, failed = await trio.to_thread.run_sync(self._write, names)
             for name, path in moved.items():
                 self._monitor.publish("foreign_file", name, moved_to=path)
             for name in failed:
@@ -76,7 +79,7 @@ class Snapshots:
             await trio.sleep(DELAY_SECONDS)
             for _ in range(0, len(self._behind), _AT_ONCE):
                 began = trio.current_time()
-                await self.refresh(list(itertools.islice(self._behind, _AT_ONCE)))
+                await self.refresh()
                 rest = _REST_UNDER_LOAD if idle_seconds() < _LOAD_SECONDS else _REST
                 await trio.sleep(rest * min(trio.current_time() - began, DELAY_SECONDS))
 

@@ -112,8 +112,8 @@ class Supervisor:
                 self._services.monitor.counters["crashes"] += 1
                 self._crashes.setdefault(name, deque(maxlen=MAX_RESTARTS)).append(trio.current_time())
                 mailbox.busy = False
-                if len(self._crashes[name]) == 1:
-                    mailbox.wake()  # to resume a backlog; but if that is what crashes it, not over and over
+                # To resume a backlog; but if that is what crashes it, not over and over.
+                self.scheduler.defer(name, clock.now() + (RESTART_SECONDS if len(self._crashes[name]) > 1 else 0))
             else:
                 return
         self._refuse_all(mailbox)
@@ -129,6 +129,7 @@ class Supervisor:
             if letter is not None and not isinstance(letter, Report):
                 letter.fail(error)
         self.scheduler.rest(mailbox.name)
+        self.scheduler.defer(mailbox.name, clock.now() + RESTART_SECONDS)
         del self.live[mailbox.name]
 
     def _retire_unneeded(self) -> None:

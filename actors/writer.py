@@ -10,7 +10,7 @@ import trio
 from recentd.actors.monitor import Monitor, log
 from recentd.actors.snapshots import Snapshots
 from recentd.protocol.errors import StorageFailed, Unavailable
-from recentd.storage.records import Change, Write
+from recentd.storage.records import Change, Erase, Write
 from recentd.storage.store import Store
 
 MAX_GROUP = 1_024
@@ -76,30 +76,39 @@ class Writer:
 
     async def _next_group(self) -> list[_Pending]:
         received: list[_Pending | None] = []
-        if self._failing and self._notes:
+        if self._notes:
             with trio.move_on_after(NOTE_RETRY_SECONDS):
                 received.append(await self._inbox.receive())
         else:
             received.append(await self._inbox.receive())
         with contextlib.suppress(trio.WouldBlock, trio.EndOfChannel):
-            while len(received) < MAX_GROUP:
+            while len(received) <= MAX_GROUP:  # a whole channel, so that no note overtakes what was sent before it
                 received.append(self._inbox.receive_nowait())
         return [pending for pending in received if pending]
 
     async def _commit_group(self, group: list[_Pending]) -> None:
         notes, self._notes = self._notes, {}
-        writes = [*notes.values(), *[pending.write for pending in group]]
+        if self._failing and group and notes:
+            # Apart, so that a note that cannot be written fails nobody's request.
+            await self._commit(group, {})
+            group = []
+        await self._commit(group, notes)
+
+    async def _commit(self, group: list[_Pending], notes: dict[Hashable, Write]) -> None:
+        # Notes go last: the end of a job that was stopped at once must follow its start.
+        writes = [*[pending.write for pending in group], *notes.values()]
         if not writes:
             return
         try:
             results = await trio.to_thread.run_sync(self._store.commit, writes, limiter=self._thread)
         except Exception as error:
-            self._notes = notes | self._notes
+            if group or isinstance(error, StorageFailed | Unavailable):  # else the notes themselves are at fault
+                self._notes = notes | self._notes
             self._fail(group, error)
             return
         self._monitor.counters["commits"] += 1
         now = trio.current_time()
-        for pending, result in zip(group, results[len(notes) :], strict=True):
+        for pending, result in zip(group, results, strict=False):
             if result and isinstance(pending.write, Change):
                 self._changed_at = now
                 self.snapshots.touch(pending.write.head.name)
@@ -118,5 +127,7 @@ class Writer:
         self._failing = True
         self._monitor.counters["failed_commits"] += 1
         for pending in group:
+            if isinstance(pending.write, Change | Erase):
+                self.snapshots.touch(pending.write.head.name)  # it may have taken effect all the same
             pending.error = error
             pending.done.set()

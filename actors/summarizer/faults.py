@@ -88,7 +88,8 @@ def fault_of(status: int, headers: Mapping[str, str], error: Any) -> SummaryErro
     should_retry = headers.get("x-should-retry")
     if status >= 500 or status in (408, 409, 429) or should_retry == "true":
         what = "the rate limit was reached" if status == 429 else "the server failed or is overloaded"
-        return EndpointFault(f"{what} ({http})", retry_after=retry_after(headers), lasting=should_retry == "false")
+        pause, hopeless = retry_after(headers), should_retry == "false"
+        return EndpointFault(f"{what} ({http})", retry_after=pause, lasting=hopeless, throttled=status == 429)
     return BadRequest(f"the server refused the request ({http})", said)
 
 

@@ -17,10 +17,13 @@ class SummaryError(Exception):
 class EndpointFault(SummaryError):
     """A fault that any input would have met: it opens the shared breaker."""
 
-    def __init__(self, message: str, *, retry_after: float | None = None, lasting: bool = False) -> None:
+    def __init__(
+        self, message: str, *, retry_after: float | None = None, lasting: bool = False, throttled: bool = False
+    ) -> None:
         super().__init__(message)
         self.retry_after = retry_after
         self.lasting = lasting  # a bad key or no credit: the job's other attempts are pointless
+        self.throttled = throttled  # a rate limit, which refuses one request and takes the next whatever they hold
 
 
 class InputFault(SummaryError):
