@@ -7,8 +7,9 @@ from itertools import takewhile
 from msgspec.msgpack import decode, encode
 
 from recentd.protocol.limits import MIB
-from recentd.protocol.messages import Reading, read_packed
+from recentd.protocol.messages import read_packed
 from recentd.protocol.messages.shortening import shortened
+from recentd.protocol.messages.text import plain_text
 from recentd.protocol.replies import Hit
 from recentd.storage.records import Entry, IndexBatch
 from recentd.storage.search_query import parse_query
@@ -37,7 +38,7 @@ def search(store: Store, conversation: int, last: int, query: str, limit: int) -
     hits = []
     for seq, score in ranking.matches(limit):
         for entry in _page(store, conversation, seq, seq):
-            text = snippet(_text(read_packed(entry.message)), ranking.terms, MAX_HIT_CHARS, "…")
+            text = snippet(plain_text(read_packed(entry.message)), ranking.terms, MAX_HIT_CHARS, "…")
             hits.append(Hit(seq, entry.time, text, round(score, 4)))
     return hits
 
@@ -55,7 +56,7 @@ def recall(
     for seq, _ in ranking.relevant(before, max_tokens // _SHORT_MESSAGE_TOKENS + 1):
         for entry in _page(store, conversation, seq, seq):
             size += len(entry.message)
-            if not (text := _text(read_packed(entry.message))):
+            if not (text := plain_text(read_packed(entry.message))):
                 continue
             if entry.tokens > max_tokens // 2:
                 kept_tokens = max_tokens // 3
@@ -137,15 +138,10 @@ def _page(store: Store, conversation: int, first: int, last: int) -> list[Entry]
     return store.entries(conversation, first, min(last, first + BATCH_MESSAGES - 1), max_bytes=BATCH_BYTES)
 
 
-def _text(reading: Reading) -> str:
-    calls = [f"{call.name}({call.arguments})" for call in reading.calls]
-    return "\n".join(filter(None, [*(result.text for result in reading.results), reading.text, *calls]))
-
-
 def _terms(entry: Entry) -> Iterator[set[str]]:
     """The terms of a message: one set, or for a long one several."""
     reading = read_packed(entry.message)
-    text = _text(reading)
+    text = plain_text(reading)
     yield text_terms(text[:BATCH_BYTES]) | date_terms(entry.time) | speaker_terms(reading.name)
     overlap = 512  # so that a word cut at the end of one piece is whole in the next
     for start in range(BATCH_BYTES, len(text), BATCH_BYTES):

@@ -1,6 +1,8 @@
 """Search, the ledger, pins and recall, through a real daemon."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -56,7 +58,7 @@ def test_search_follows_appends_a_crash_forks_rewinds_and_deletes(backend):
         assert (found(chat, "zebra"), found(fork, "zebra")) == ([], [1])
 
 
-def test_a_deleted_conversation_leaves_no_word_in_the_index(start_daemon):
+def test_a_deleted_conversation_leaves_neither_its_words_nor_the_secret_of_its_index(start_daemon):
     daemon = start_daemon()
 
     def on_disk():
@@ -66,9 +68,11 @@ def test_a_deleted_conversation_leaves_no_word_in_the_index(start_daemon):
         chat = client.conversation("chat")
         chat.append(user("qzxwvkjh"), small_talk(400))
         assert found(chat, "qzxwvkjh") == [1]
-        assert b"xwvkjh" in on_disk()
+        with closing(sqlite3.connect(f"file:{daemon.data}/recentd.db?mode=ro", uri=True)) as database:
+            [(secret,)] = database.execute("SELECT secret FROM search_spans")
+        assert all(trace in on_disk() for trace in (b"xwvkjh", secret))
         chat.delete()
-    assert b"xwvkjh" not in on_disk()
+    assert not any(trace in on_disk() for trace in (b"xwvkjh", secret))
 
 
 def test_search_follows_what_sync_replaces(chat):
