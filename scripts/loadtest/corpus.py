@@ -19,6 +19,7 @@ Turn = tuple[Message, ...]
 _GENERATED_TOKENS = 260_000
 _LEAST_TURNS = 8
 _VOCABULARY = 40_000
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 _STRIDE = 7_919  # a prime, so that conversations start far apart
 
 
@@ -33,6 +34,11 @@ class Corpus:
 
     def messages(self, conversation: int, turns: int, first: int = 0) -> list[Message]:
         return [message for number in range(first, first + turns) for message in self.turn(conversation, number)]
+
+
+def head_start(conversation: int, turns: int) -> int:
+    """From `turns` to twice that, spread evenly and unrelated to when each sends, so windows do not fill in step."""
+    return turns + int(turns * (conversation * _GOLDEN_RATIO % 1))
 
 
 def sized(transcript: Path | None, user: int = USER_TOKENS, assistant: int = ASSISTANT_TOKENS) -> Corpus:

@@ -1,5 +1,6 @@
 """What stands around a measurement: the fake model's process, the user's database, and the machine."""
 
+import asyncio
 import os
 import platform
 import statistics
@@ -7,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -26,6 +27,8 @@ from recentd.storage.store import CannotOpen
 
 SUMMARY_TOKENS = 500
 MEGABYTE = 1_000_000
+PREFIX = "loadtest-"  # of every conversation that a measurement makes
+_AT_ONCE = 64
 
 
 @attrs.frozen
@@ -39,9 +42,11 @@ class Model:
         """What a daemon needs to use it."""
         return {"llm_url": self.url, "llm_model": "fake"}
 
-    def behave(self, *, latency: float = 0.0, down: bool = False) -> None:
+    def behave(self, *, latency: float = 0.0, down: bool = False) -> int:
+        """Returns how many requests it has had so far."""
         reply = {"kind": "server_error"} if down else {"latency": latency, "tokens": SUMMARY_TOKENS}
-        self._http.post(httpx.URL(self.url).join("/control"), json={"default": reply}).raise_for_status()
+        response = self._http.post(httpx.URL(self.url).join("/control"), json={"default": reply})
+        return int(response.raise_for_status().json()["requests"])
 
 
 @contextmanager
@@ -78,7 +83,25 @@ def borrowed_database(url: str | None) -> Iterator[None]:
                 client.conversation(name).delete()
 
 
-PREFIX = "loadtest-"  # of every conversation that a measurement makes
+async def in_turns(count: int, work: Callable[[int], Awaitable[object]]) -> None:
+    """Does `work` for each number below `count`, many at a time."""
+    numbers = iter(range(count))
+
+    async def worker() -> None:
+        for number in numbers:
+            await work(number)
+
+    workers = [asyncio.create_task(worker()) for _ in range(_AT_ONCE)]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for each in workers:
+            each.cancel()
+
+
+def quantity(value: float, unit: str) -> str:
+    number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return number + (unit if unit in ("x", "%") else f" {unit}")
 
 
 def percentile(ordered: Sequence[float], share: float) -> float:

@@ -20,10 +20,10 @@ import click
 
 from recentd.protocol import AsyncClient
 from recentd.scripts.loadtest.compare.driver import Load, Sample, drive, prepare_process
-from recentd.scripts.loadtest.compare.figures import Figure, Unit, quantity
+from recentd.scripts.loadtest.compare.figures import Figure, Unit
 from recentd.scripts.loadtest.compare.sides import BUDGET, PACKAGES, RECENTD, REDIS, SETUPS, Place
 from recentd.scripts.loadtest.corpus import Corpus
-from recentd.scripts.loadtest.rig import PREFIX, Model
+from recentd.scripts.loadtest.rig import PREFIX, Model, in_turns, quantity
 from recentd.scripts.process import PATIENCE, DaemonProcess
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class Bench:
     store: str | None
     _processes: dict[str, ProcessPoolExecutor] = attrs.field(factory=dict, init=False)
     _runs: Iterator[int] = attrs.field(factory=itertools.count, init=False)
-    long_store: Path | None = attrs.field(default=None, init=False)
+    built: dict[str, Any] = attrs.field(factory=dict, init=False)  # by one part, for the next
 
     def scaled(self, size: int) -> int:
         return max(2, round(size * self.scale))
@@ -105,24 +105,26 @@ class Bench:
             with self.daemon(**trial.daemon) as daemon:
                 self.model.behave(latency=trial.latency, down=trial.down)
                 yield daemon.socket, {"daemon": daemon.pid, "model": self.model.pid}
-            return
-        with tempfile.TemporaryDirectory(prefix="recentd-") as folder:
-            if trial.side == REDIS:
-                with _redis_server(Path(folder)) as (socket, pid):
-                    yield socket, {"server": pid}
-            else:
+        elif trial.side == REDIS:
+            with redis_server() as (socket, pid):
+                yield socket, {"server": pid}
+        else:
+            with tempfile.TemporaryDirectory(prefix="recentd-") as folder:
                 yield Path(folder), {}
 
 
 @contextlib.contextmanager
-def _redis_server(folder: Path) -> Iterator[tuple[Path, int]]:
-    socket = folder / "redis.sock"
-    options = {"port": "0", "unixsocket": str(socket), "appendonly": "yes", "appendfsync": "always", "save": ""}
+def redis_server() -> Iterator[tuple[Path, int]]:
+    """Its socket and its process id."""
+    options = {"port": "0", "unixsocket": "socket", "appendonly": "yes", "appendfsync": "always", "save": ""}
     options["auto-aof-rewrite-percentage"] = "0"
     command = ["redis-server", *(word for name, value in options.items() for word in (f"--{name}", value))]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
+    with (
+        tempfile.TemporaryDirectory(prefix="recentd-") as folder,
+        subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server,
+    ):
         try:
-            deadline = time.monotonic() + PATIENCE
+            socket, deadline = Path(folder, "socket"), time.monotonic() + PATIENCE
             while not socket.exists():
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise click.ClickException("redis-server did not start")
@@ -148,17 +150,11 @@ def why_absent(side: str) -> str | None:
 
 
 def for_each(socket: Path, count: int, work: Callable[[AsyncClient, int], Awaitable[object]]) -> None:
-    """Does `work` for each number below `count`, many at a time."""
+    """`in_turns`, for blocking code, with a client."""
 
     async def run() -> None:
-        numbers = iter(range(count))
         async with AsyncClient(socket) as client:
-
-            async def worker() -> None:
-                for number in numbers:
-                    await work(client, number)
-
-            await asyncio.gather(*(worker() for _ in range(CONVERSATIONS)))
+            await in_turns(count, lambda number: work(client, number))
 
     asyncio.run(run())
 

@@ -13,7 +13,7 @@ import attrs
 
 from recentd.protocol.client.blocking import finish
 from recentd.scripts.loadtest.compare.sides import SETUPS, Place, Side
-from recentd.scripts.loadtest.corpus import Corpus
+from recentd.scripts.loadtest.corpus import Corpus, head_start
 from recentd.scripts.loadtest.rig import cpu_seconds, percentile
 
 
@@ -22,7 +22,7 @@ class Load:
     names: list[str]
     seconds: float
     warm_up: float  # seconds before those, not counted
-    fill: int  # turns stored beforehand: from this many to twice as many, so that windows are out of step
+    fill: int  # turns stored beforehand, at least
     rate: float | None = None  # turns a second in each conversation; None for back to back
 
 
@@ -86,7 +86,7 @@ class _Run:
 
     async def fill(self) -> None:
         for index, name in enumerate(self._load.names):
-            if turns := self._load.fill + self._load.fill * index // len(self._load.names):
+            if turns := head_start(index, self._load.fill):
                 await self._side.fill(name, self._corpus.messages(index, turns, first=-turns))
 
     async def play(self, schedule: str) -> None:

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from recentd.scripts.loadtest.rig import quantity
+
 Unit = Literal["x", "%", "ms", "s", "MB", "turns/s"]
 
 
@@ -15,6 +17,7 @@ class Figure(Struct, omit_defaults=True):
     at_least: float | None = None
     at_most: float | None = None
     rounds: list[float] = []  # of which `value` is the median
+    baseline: float | None = None  # the same on a small input
     met: bool | None = None  # None: no target, or not measured
 
     def __post_init__(self) -> None:
@@ -28,8 +31,3 @@ class Figure(Struct, omit_defaults=True):
         if self.at_least is not None:
             return f"≥ {quantity(self.at_least, self.unit)}"
         return "" if self.at_most is None else f"≤ {quantity(self.at_most, self.unit)}"
-
-
-def quantity(value: float, unit: Unit) -> str:
-    number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-    return number + (unit if unit in "x%" else f" {unit}")

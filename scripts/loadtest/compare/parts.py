@@ -9,14 +9,16 @@ from typing import Any
 from rich.text import Text
 
 from recentd.scripts.cli.terminal import Cell, display, progress, table
-from recentd.scripts.loadtest.compare import speed
+from recentd.scripts.cli.text import counted, one_line
+from recentd.scripts.loadtest.compare import neighbours, ops, size, speed
 from recentd.scripts.loadtest.compare.bench import Bench, versions
-from recentd.scripts.loadtest.compare.figures import Figure, quantity
+from recentd.scripts.loadtest.compare.figures import Figure
 from recentd.scripts.loadtest.corpus import sized
-from recentd.scripts.loadtest.rig import borrowed_database, describe, machine, model_process
+from recentd.scripts.loadtest.rig import borrowed_database, describe, machine, model_process, quantity
 
 _ALL: list[Callable[[Bench], Iterator[Figure]]] = [
     *(speed.alone, speed.throughput, speed.single, speed.paced, speed.outage, speed.postgres),
+    *(size.memory, size.startup, size.disk, size.long, size.reopen, neighbours.neighbours, ops.ops),
 ]
 PARTS = {part.__name__: part for part in _ALL}
 USUAL = [name for name in PARTS if name != "alone"]
@@ -26,8 +28,8 @@ def compare(
     parts: Sequence[str], transcript: Path | None, *, seconds: float, rounds: int, scale: float, store: str | None
 ) -> dict[str, Any]:
     corpus, facts = sized(transcript), machine()
-    settings = {"text": transcript.name if transcript else "generated", "seconds": seconds, "rounds": rounds}
-    display(describe(facts), "text: {text}; {seconds:g} s a side, in {rounds} rounds".format(**settings))
+    text = transcript.name if transcript else "generated"
+    display(describe(facts), f"text: {one_line(text)}; {seconds:g} s a side, in {counted(rounds, 'round')}")
     results: dict[str, list[Figure]] = {}
     with borrowed_database(store), model_process() as model, contextlib.ExitStack() as stack:
         bench = Bench(corpus, model, stack, seconds, rounds, scale, store)
@@ -40,7 +42,8 @@ def compare(
             display("", title, table(headers, [_row(figure) for figure in results[name]]))
     judged = [figure.met for figures in results.values() for figure in figures if figure.target]
     display("", f"Targets: {judged.count(True)} met, {judged.count(False)} missed, {judged.count(None)} not measured.")
-    return {"machine": facts, "peers": versions(), **settings, "scale": scale, "parts": results}
+    settings = {"text": text, "seconds": seconds, "rounds": rounds, "scale": scale}
+    return {"machine": facts, "peers": versions(), **settings, "parts": results}
 
 
 def _row(figure: Figure) -> list[Cell]:

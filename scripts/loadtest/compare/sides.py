@@ -61,7 +61,10 @@ async def _recentd(place: Place, *, blocking: bool) -> AsyncIterator[Side]:
         return bool(context.degraded)
 
     yield Side(lambda name, messages: _settled(client.conversation(name).append(messages)), turn)
-    await _settled(client.close() if isinstance(client, Client) else client.aclose())
+    if isinstance(client, Client):
+        client.close()
+    else:
+        await client.aclose()
 
 
 @contextlib.asynccontextmanager
