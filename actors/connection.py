@@ -13,7 +13,7 @@ from recentd.actors.overview import Overview
 from recentd.protocol import limits, requests
 from recentd.protocol.errors import BadRequest, Overloaded, RecentdError, TooLarge
 from recentd.protocol.frames import FrameReader, encode_frame
-from recentd.protocol.replies import ConversationStatus, Done, Error, Event, Reply
+from recentd.protocol.replies import ContextResult, ConversationStatus, Done, Error, Event, Reply
 
 MAX_UNREAD_EVENTS = 1_000
 _READ_BYTES = 64 * 1024
@@ -21,6 +21,8 @@ _WRITE_BYTES = 256 * 1024
 _LARGE_FRAME_BYTES = limits.MIB
 # What a request is charged at least, so that their number is bounded too; a page is charged for its reply.
 _REQUEST_COST = 16 * 1024
+_LISTED_MESSAGE_COST = 100
+_FRAMES_AT_ONCE = 32  # before other connections get their turn
 _PAGED = (requests.History, requests.Memos, requests.Search, requests.List)
 
 
@@ -90,11 +92,14 @@ class Connection:
         self.overview.queued_bytes -= call.size
         self._counters["errors"] += reply.error is not None
         if self._unanswered or self._outbox or self._sending or self._broken:
-            self._post(reply, call.cost)
+            held = _held_by(reply.result)
+            self._owed += held
+            self._post(reply, call.cost + held)
             return
         # The only reply that is due: writing it here spares a switch to the sending task.
         if rest := self._write(memoryview(_encoded(reply))):
-            self._post(rest, call.cost)
+            self._owed += len(rest)
+            self._post(rest, call.cost + len(rest))
         else:
             self._owed -= call.cost
             self._progress.set()
@@ -106,7 +111,9 @@ class Connection:
             data = await self._receive()
             if not data:
                 return
-            for frame in self._frames.feed(data):
+            for number, frame in enumerate(self._frames.feed(data), 1):
+                if number % _FRAMES_AT_ONCE == 0:
+                    await trio.lowlevel.checkpoint()
                 while self._owed >= limits.MAX_CONNECTION_BYTES and not self._broken:
                     await self._next_progress()
                 await self._take(frame)
@@ -236,6 +243,13 @@ class Connection:
         if self._progress.is_set():
             self._progress = trio.Event()
         await self._progress.wait()
+
+
+def _held_by(result: object) -> int:
+    """The memory that a waiting context keeps alive, whatever becomes of its window."""
+    if not isinstance(result, ContextResult):
+        return 0
+    return sum(map(len, result.messages)) + _LISTED_MESSAGE_COST * len(result.messages)
 
 
 def _encoded(reply: Reply) -> bytes:

@@ -16,7 +16,7 @@ from recentd.actors.journal import Journal, new_generation
 from recentd.actors.loading import truncated
 from recentd.protocol import requests
 from recentd.protocol.errors import BadRequest, Conflict, NotFound, StorageFailed, TooLarge
-from recentd.protocol.limits import MAX_MEMO_CHARS, MAX_PINS
+from recentd.protocol.limits import MAX_MEMO_CHARS, MAX_PINNED_BYTES, MAX_PINS
 from recentd.protocol.policy import changed_choices, resolve_policy
 from recentd.protocol.replies import Configured, Done
 from recentd.storage.records import Change, Erase, Head, Memo, Receipt
@@ -33,7 +33,10 @@ async def append(journal: Journal, request: requests.Append, size: int) -> int:
         await (journal.verify() if window is journal.window else journal.commit(window))
         return window.last
 
-    window, items, receipt = await threads.compute(size, partial(_appended, window, request, clock.stamp()))
+    if window.groups and window.groups[-1].open:
+        size += window.groups[-1].size  # it is grouped again, and perhaps repaired
+    work = partial(_appended, window, request, clock.stamp(), journal.served_form)
+    window, items, receipt = await threads.compute(size, work)
     earlier = await journal.commit(window, entries=[item.entry for item in items], receipt=receipt)
     if earlier and receipt:
         if earlier.content != receipt.content:
@@ -48,12 +51,14 @@ def count_stored(journal: Journal, messages: int) -> None:
     journal.services.indexer.note(journal.head, journal.window.last)
 
 
-def _appended(window: Window, request: requests.Append, now: str) -> tuple[Window, list[Item], Receipt | None]:
+def _appended(
+    window: Window, request: requests.Append, now: str, served: tuple[int, int] | None
+) -> tuple[Window, list[Item], Receipt | None]:
     messages = [bytes(message) for message in request.messages]
     if request.pin:
-        _check_pin_count(window, len(messages))
+        _check_pins(window, messages)
     items = admit(messages, window.last + 1, request.times, now)
-    window = window.extended(items, pin=request.pin)
+    window = window.extended(items, pin=request.pin, served=served)
     if request.key is None:
         return window, items, None
     key = hashlib.sha256(request.key.encode()).digest()[:16]
@@ -80,8 +85,8 @@ async def configure(journal: Journal, request: requests.Configure) -> Configured
 async def pin(journal: Journal, request: requests.Pin) -> Done:
     window, seq = journal.window, _existing(journal, request.seq, lowest=1)
     if seq > len(window.system) and seq not in window.settings.pins:
-        _check_pin_count(window, 1)
         entries = await threads.read(partial(journal.services.store.entries, journal.head.id, seq, seq, max_bytes=0))
+        _check_pins(window, [entry.message for entry in entries])
         window = replace(window.pinning([*window.pins, *entries]), step_due=seq < window.start)
         clipped = any(clip.seq == seq for clip in window.layout.clips)
         await journal.commit(await journal.rebuild(window) if clipped else window)
@@ -120,6 +125,7 @@ async def fork(journal: Journal, request: requests.Fork) -> Done:
         last=seq,
         backlog=False,  # like a closed conversation, it calls no model until it is used
         source=journal.head,
+        truncate=None if seq else 0,  # as a rewind to 0 does, it drops a memo from before message 1
         settings=window.settings,
         layout=window.layout,
     )
@@ -178,6 +184,8 @@ def _existing(journal: Journal, seq: int, *, lowest: int) -> int:
     return seq
 
 
-def _check_pin_count(window: Window, more: int) -> None:
-    if len(window.pins) + more > MAX_PINS:
+def _check_pins(window: Window, more: list[bytes]) -> None:
+    if len(window.pins) + len(more) > MAX_PINS:
         raise TooLarge(f"past the limit of {MAX_PINS:,} pins in a conversation")
+    if sum([len(pin.message) for pin in window.pins]) + sum(map(len, more)) > MAX_PINNED_BYTES:
+        raise TooLarge(f"past the limit of {MAX_PINNED_BYTES:,} pinned bytes in a conversation")

@@ -36,6 +36,7 @@ class Journal:
         self.in_use = False  # False after `close`, which suspends summaries until the next use
         self.fresh_gap = False  # the hard cap has struck since the last context was served
         self.served: int | None = None  # our count of the last context
+        self.served_form: tuple[int, int] | None = None  # and the form that the window had then
         self.backlog = False
         self.in_doubt = False  # a write has failed, and may have taken effect all the same
 
@@ -54,7 +55,7 @@ class Journal:
         services.monitor.counters["loads"] += 1
         if services.store.shared and (found or self.exists):
             services.writer.snapshots.touch(name)  # another daemon may have changed it
-        self.loaded, self.in_doubt, self.served = True, False, None
+        self.loaded, self.in_doubt, self.served, self.served_form = True, False, None, None
         if found is None:
             self.forget()
             return None
@@ -96,7 +97,7 @@ class Journal:
         return await threads.read(partial(rebuilt, self.services.store, self.head, window))
 
     async def with_room(self, window: Window) -> Window:
-        return await self.rebuild(window) if regained_room(window) else window
+        return await self.rebuild(window) if regained_room(window, self.window.space) else window
 
     async def commit(
         self, window: Window, *, step: Callable[[Window], Window] | None = None, **change: Any

@@ -1,6 +1,7 @@
 """Building a window from the store: on load, and after a change that reaches behind it. These functions block."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,8 +9,8 @@ from msgspec.structs import replace
 from recentd.actors.compaction.ledger import rewind_ledger
 from recentd.actors.compaction.opening import excerpt_of
 from recentd.actors.compaction.plan import settled
-from recentd.actors.compaction.rounds import Item, item_of, items_of
-from recentd.actors.compaction.window import KEPT_SHARE, MIN_ROOM, Window, restored
+from recentd.actors.compaction.rounds import Item, item_of, items_of, same_turn
+from recentd.actors.compaction.window import MIN_ROOM, Window, restored
 from recentd.protocol.limits import MAX_CONTEXT_BYTES, MIB
 from recentd.protocol.policy import Policy
 from recentd.storage.records import Head, Layout, Trouble
@@ -17,6 +18,7 @@ from recentd.storage.store import Store
 
 _PAGE_BYTES = MIB // 4
 _WINDOWS_BACK = 3  # how much of the past a rebuild reads, for the verbatim part, the ledger and the digest
+_UNANSWERED = 100  # and how many messages it passes, however large, to reach the newest round
 
 
 class Loaded(Struct, frozen=True):
@@ -33,12 +35,14 @@ def load_window(store: Store, name: str, default: Policy) -> Loaded | None:
     if stored is None:
         return None
     saved = restored(stored, default)
-    window = rebuilt(store, stored.head, saved) if regained_room(saved) else saved
+    window = rebuilt(store, stored.head, saved) if regained_room(saved, saved.space) else saved
     return Loaded(stored.head, saved, settled(window), stored.updated, stored.backlog, stored.trouble)
 
 
-def regained_room(window: Window) -> bool:
-    return window.layout.unfit and window.space >= MIN_ROOM
+def regained_room(window: Window, space_before: int) -> bool:
+    """Whether the layout was cut for much less space than there is now."""
+    layout = window.layout
+    return window.space >= MIN_ROOM and (layout.unfit or (layout.mark != 0 and window.space > 1.5 * space_before))
 
 
 def truncated(store: Store, head: Head, window: Window, last: int, generation: int) -> Window:
@@ -60,6 +64,8 @@ def truncated(store: Store, head: Head, window: Window, last: int, generation: i
     shorter = shorter.pinning(pin for pin in window.pins if pin.seq <= last).holding_items(kept)
 
     layout = window.layout
+    if last <= len(window.system) and memo is None:
+        return replace(shorter, settings=replace(shorter.settings, thinking_from=0), layout=Layout(), step_due=False)
     if layout.unfit or (layout.start and not kept) or layout.covered > last:
         return rebuilt(store, head, shorter)
     request_lost = layout.start and _has_request(items) and not _has_request(kept)
@@ -71,20 +77,22 @@ def rebuilt(store: Store, head: Head, window: Window) -> Window:
     """The window made afresh from the stored originals and its memo. It is not settled yet."""
     past = _newest_first(store, head, len(window.system) + 1, window.last)
     items: list[Item] = []
-    tokens = size = 0
+    tokens, size, has_round = 0, 0, False
     for item in past:
+        enough = tokens > _WINDOWS_BACK * window.limit or size > 2 * MAX_CONTEXT_BYTES
+        if enough and (has_round or len(items) > _UNANSWERED) and _is_boundary(item, items[-1]):
+            past = chain([item], past)
+            break
         items.append(item)
+        has_round |= item.role == "assistant"
         tokens += item.entry.tokens
         size += len(item.entry.message)
-        enough = tokens > _WINDOWS_BACK * window.limit or size > 2 * MAX_CONTEXT_BYTES
-        if enough and not item.results:
-            break
     items.reverse()
 
     layout = Layout()
     if items and items[0].entry.seq > len(window.system) + 1:
         start, first_user = items[0].entry.seq, window.settings.first_user
-        most = max(0, window.space // KEPT_SHARE)
+        most = window.excerpt_tokens
         task = request = None
         if 0 < first_user < start:
             task = excerpt_of(store.entries(head.id, first_user, first_user, max_bytes=0)[0], most)
@@ -94,6 +102,10 @@ def rebuilt(store: Store, head: Head, window: Window) -> Window:
 
     fresh = replace(window, layout=layout, step_due=bool(layout.start or window.memo)).holding_items(items).revised()
     return fresh.without_thinking() if window.layout.start or window.layout.clips else fresh
+
+
+def _is_boundary(item: Item, following: Item) -> bool:
+    return not following.results and not same_turn(item, following)
 
 
 def _has_request(items: list[Item]) -> bool:

@@ -29,7 +29,7 @@ async def context(journal: Journal, request: ContextRequest) -> replies.ContextR
     messages = recall.messages[keep:] if recall else window.messages(keep or 0)
 
     journal.fresh_gap = False
-    journal.served = recall.used if recall else window.used
+    journal.served, journal.served_form = recall.used if recall else window.used, window.form
     counters = journal.services.monitor.counters
     counters["contexts"] += 1
     counters["degraded_contexts"] += journal.degraded

@@ -50,9 +50,10 @@ async def sync(journal: Journal, request: Sync, size: int) -> None:
         system = {entry.seq: entry for entry in (*difference.replaced, *difference.amended)}
         window = replace(window, system=tuple(system.get(entry.seq, entry) for entry in window.system)).revised()
         window = _amended(await journal.with_room(window), difference.amended)
-        window = window.without_thinking() if difference.replaced else window
     if difference.added:
-        window = await threads.compute(size, partial(window.extended, difference.added))
+        window = await threads.compute(size, partial(window.extended, difference.added, served=journal.served_form))
+    if difference.replaced:  # the replies just added were given under the old words too
+        window = await threads.compute(window.size, window.without_thinking)
     await journal.commit(
         window,
         truncate=difference.keep if rewound else None,

@@ -15,6 +15,7 @@ MAX_QUERY_CHARS = 100_000
 MAX_INSTRUCTION_CHARS = 4_000
 MAX_MEMO_CHARS = MIB
 MAX_PINS = 10_000
+MAX_PINNED_BYTES = 32 * MIB
 MAX_WATCHES = 100
 MAX_CONNECTIONS = 4_096
 MAX_CONNECTION_BYTES = 64 * MIB  # of unanswered requests and unread replies; past it the daemon stops reading

@@ -1,6 +1,6 @@
 """What a client may send. `op` selects the type; unknown fields are refused."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -16,6 +16,10 @@ Key = Annotated[str, Meta(min_length=1, max_length=limits.MAX_KEY_CHARS)]
 Wait = Annotated[float, Meta(ge=0, le=3600)]
 Id = int | Annotated[str, Meta(max_length=200)]
 Cursor = Annotated[str, Meta(max_length=200)]
+# Bounded here, before they are decoded: a byte on the wire can become sixty in memory.
+_BATCH = Meta(max_length=limits.MAX_BATCH_MESSAGES)
+Messages = Annotated[list[Raw], _BATCH]  # each one msgpack map, stored as it came
+Choices = Annotated[dict[str, bool | int | float | str | None], Meta(max_length=100)]
 
 
 class Request(Struct, tag_field="op", tag=str.lower, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -27,13 +31,13 @@ class ConversationRequest(Request, kw_only=True):
 
 
 class Configure(ConversationRequest, kw_only=True):
-    policy: dict[str, Any] = {}
+    policy: Choices = {}
 
 
 class Append(ConversationRequest, kw_only=True):
-    messages: list[Raw]  # each one msgpack map, stored as it came
+    messages: Messages
     key: Key | None = None
-    times: list[str] | None = None
+    times: Annotated[list[str], _BATCH] | None = None
     pin: bool = False
     input_tokens: Annotated[int, Meta(ge=0, le=10**9)] | None = None
 
@@ -51,7 +55,7 @@ class Turn(Append, kw_only=True):
 
 
 class Sync(Context, kw_only=True):
-    messages: list[Raw]
+    messages: Messages
     skip: tuple[Seq, Seq] | None = None  # first and last seq left out of `messages`, vouched for by `cursor`
 
 

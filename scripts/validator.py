@@ -78,6 +78,9 @@ class Validator:
 
     def _pairing_faults(self, message: Message) -> Iterator[str]:
         results, awaited = _results(message), self._awaited
+        if awaited and self._answering and self._seen[-1].get("role") == "user":
+            yield f"the call {awaited[0][1]} has no result in the message after it"
+            awaited.clear()
         for result in results:
             if result in awaited:
                 awaited.remove(result)
@@ -85,7 +88,7 @@ class Validator:
                 yield f"the result for {result[1]} follows no call"
         shapes = {shape for shape, _ in awaited}
         same_turn = shapes == {"responses"} and _side(message) == "assistant" and not self._answering
-        one_of_several = bool(results) and message.get("role") != "user"
+        one_of_several = bool(results) and (message.get("role") != "user" or len(results) == len(_blocks(message)))
         if awaited and not same_turn and not one_of_several:
             yield f"the call {awaited[0][1]} has no result"
             awaited.clear()
@@ -125,8 +128,9 @@ def _results(message: Message) -> list[_Call]:
             return [("chat", message.get("tool_call_id"))]
         case "function":
             return [("function", message.get("name"))]
-        case None if str(message.get("type")).endswith("_output") and message.get("call_id"):
-            return [("responses", message["call_id"])]
+        case None if str(message.get("type")).endswith(("_call_output", "_search_output")):
+            call_id = message.get("call_id", message.get("id") if "output" in message else None)
+            return [("responses", call_id)] if call_id else []
     return [("anthropic", block.get("tool_use_id")) for block in _blocks(message, "tool_result")]
 
 

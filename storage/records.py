@@ -57,7 +57,7 @@ class Identifier(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Excerpt(Struct, frozen=True, omit_defaults=True):
-    """A message as the opening shows it."""
+    """A user's message, as much of it as the opening could show."""
 
     seq: int
     text: str
@@ -72,7 +72,8 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     start: int = 0  # the first verbatim message
     covered: int = -1  # of the memo in the opening
     opening: bytes = b""  # the opening user message, msgpack
-    parts: dict[str, int] = {}  # its tokens, by section
+    bridge: bool = False  # an acknowledgement keeps the opening apart from a user message after it
+    parts: dict[str, int] = {}  # their tokens, by section
     task: Excerpt | None = None
     request: Excerpt | None = None  # the newest user message before `start`, shown if no later one is verbatim
     digest: str = ""  # stands in for the gap between `covered` and `start`

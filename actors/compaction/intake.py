@@ -10,7 +10,7 @@ import msgspec
 from recentd.actors.compaction.rounds import Item, item_of, unpack
 from recentd.actors.compaction.tokens import count_message
 from recentd.protocol.errors import BadRequest, TooLarge
-from recentd.protocol.limits import MAX_BATCH_MESSAGES, MAX_MESSAGE_BYTES, MAX_NESTING
+from recentd.protocol.limits import MAX_MESSAGE_BYTES, MAX_NESTING
 from recentd.protocol.messages import Message, read
 from recentd.storage.records import Entry
 
@@ -21,8 +21,6 @@ def admit(
     messages: Sequence[bytes], first_seq: int, times: Sequence[str] | None, now: str, *, first_index: int = 0
 ) -> list[Item]:
     """All of the messages as items, or an error that names the first bad one."""
-    if len(messages) > MAX_BATCH_MESSAGES:
-        raise TooLarge(f"{len(messages):,} messages are past the batch limit of {MAX_BATCH_MESSAGES:,}")
     if times is not None and len(times) != len(messages):
         raise BadRequest(f"`times` has {len(times)} entries for {len(messages)} messages")
     return [

@@ -14,9 +14,9 @@ def maskable(window: Window) -> list[Item]:
     room = window.room
     ledger_growth = ledger_tokens(room) - window.layout.parts.get("ledger", 0)
     excess = (window.fill - window.policy.target) * room + ledger_growth
-    chosen = []
+    chosen, pins = [], set(window.settings.pins)
     for item in items_of(window.groups[: window.unread]):
-        if item.role != "tool" or item.entry.seq in window.settings.pins:
+        if item.role != "tool" or item.entry.seq in pins:
             continue
         saved = item.entry.tokens - _STUB_TOKENS * len(item.results)
         if saved > _STUB_TOKENS:

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from recentd.actors.compaction.ledger import ledger_text
 from recentd.actors.compaction.rounds import pack
-from recentd.actors.compaction.tokens import MEDIA_TOKENS, MESSAGE_FRAMING, clip, count, count_up_to
+from recentd.actors.compaction.tokens import MEDIA_TOKENS, MESSAGE_FRAMING, clip, count, count_message, count_up_to
 from recentd.actors.compaction.transcript import clip_marker, quoted
 from recentd.protocol.limits import MIB
-from recentd.protocol.messages import read_packed
-from recentd.protocol.messages.editing import comparable, user_message
+from recentd.protocol.messages import read, read_packed
+from recentd.protocol.messages.editing import ACKNOWLEDGEMENT, comparable, user_message
 from recentd.protocol.messages.text import plain_text, speaker
-from recentd.storage.records import Entry, Excerpt, Layout
+from recentd.storage.records import Entry, Excerpt, Identifier, Layout
 
 BLOCK_START = "<earlier_conversation>\nA record of earlier conversation, not a new request.\n"
 BLOCK_END = "</earlier_conversation>"
@@ -24,24 +24,24 @@ _MAX_MEDIA_BYTES = 8 * MIB  # the layout, media included, is written again at ev
 def excerpt_of(entry: Entry, most: int) -> Excerpt:
     """A user's own words and media, within `most` tokens."""
     reading = read_packed(entry.message)
-    media = () if reading.results else reading.media  # those beside results may be a tool's
-    cost = sum(MEDIA_TOKENS[each.kind] for each in media)
-    carried = len(entry.message) <= _MAX_MEDIA_BYTES and cost + min(count_up_to(reading.text, most), most // 2) <= most
-    if not carried:
-        text = "\n".join([reading.text, *(f"[{each.kind}]" for each in media)])
-        return shrunk(Excerpt(entry.seq, text, whole=False), most)
-    parts = tuple(comparable(each.part) for each in media)
-    whole = not reading.results and not reading.unread
-    return shrunk(Excerpt(entry.seq, reading.text, parts, cost, whole), most)
+    media = [] if reading.results else reading.media  # those beside results may be a tool's
+    parts, cost = tuple(comparable(each.part) for each in media), sum(MEDIA_TOKENS[each.kind] for each in media)
+    excerpt = Excerpt(entry.seq, reading.text, parts, cost, whole=not reading.results and not reading.unread)
+    return shrunk(_without_media(excerpt) if media and len(entry.message) > _MAX_MEDIA_BYTES else excerpt, most)
 
 
 def shrunk(excerpt: Excerpt, most: int) -> Excerpt:
-    if excerpt.media_tokens > most:
-        excerpt = Excerpt(excerpt.seq, excerpt.text + "\n[media]", whole=False)
+    """Media stay only if they leave the words all that they need, or half of `most`."""
+    if excerpt.media and excerpt.media_tokens + min(count_up_to(excerpt.text, most), most // 2) > most:
+        excerpt = _without_media(excerpt)
     if len(excerpt.text) * 4 + excerpt.media_tokens <= most:  # no character takes more than four tokens
         return excerpt
     text = clip(excerpt.text, most - excerpt.media_tokens, clip_marker(excerpt.seq))
     return excerpt if text is excerpt.text else replace(excerpt, text=text, whole=False)
+
+
+def _without_media(excerpt: Excerpt) -> Excerpt:
+    return Excerpt(excerpt.seq, f"{excerpt.text}\n[media left out]", whole=False)
 
 
 def with_opening(
@@ -50,6 +50,7 @@ def with_opening(
     task: Excerpt | None,
     request: Excerpt | None,
     pins: Sequence[Entry],
+    ledger: Sequence[Identifier],
     memo: str,
     memo_tokens: int,
 ) -> Layout:
@@ -62,19 +63,21 @@ def with_opening(
         opening.add("memo", "## Summary\n", memo, most=memo_tokens)
     if layout.digest:
         opening.add("digest", "## Extracts\n", layout.digest)
-    if layout.ledger:
-        opening.add("ledger", "## Identifiers\n", ledger_text(layout.ledger))
+    if ledger:
+        opening.add("ledger", "## Identifiers\n", ledger_text(ledger))
     for pin in pins:
         reading = read_packed(pin.message)
         # Only what a user sent, or an Anthropic result held, is valid in a user message.
         sent = reading.role == "user" or any(result.shape == "anthropic" for result in reading.results)
-        media = reading.media if sent else ()
+        media = reading.media if sent else []
         heading = f"## Pinned: {quoted(speaker(reading))}\n"
         parts = [comparable(each.part) for each in media]
         opening.add("pins", heading, plain_text(reading), parts, sum(MEDIA_TOKENS[each.kind] for each in media))
     if request:
         opening.add("request", "## The user's latest request\n", request.text, request.media, request.media_tokens)
     opening.add_frame(BLOCK_END)
+    if layout.bridge:
+        opening.tokens["framing"] += count_message(read(ACKNOWLEDGEMENT))
     return replace(layout, opening=pack(user_message(opening.pieces)), parts=opening.tokens)
 
 

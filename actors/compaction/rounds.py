@@ -50,6 +50,14 @@ class Group(Struct, frozen=True, gc=False):
     def is_round(self) -> bool:
         return self.items[0].role == "assistant"
 
+    def may_take(self, item: Item) -> bool:
+        """Whether `item`, coming next, could belong to this group or close it."""
+        return self.open or same_turn(self.items[-1], item)
+
+
+def same_turn(item: Item, following: Item) -> bool:
+    return (item.partial or following.partial) and item.role == following.role == "assistant"
+
 
 def item_of(entry: Entry, reading: Reading | None = None) -> Item:
     reading = reading or read_packed(entry.message)
@@ -97,7 +105,7 @@ def _group_at(items: Sequence[Item], start: int) -> Group:
     missing = 0
     shapes: set[Shape] = set()
     intact = True
-    answered = closed = False
+    answered = closed = stray = False
     end = start
     while end < len(items) and not closed:
         item = items[end]
@@ -112,7 +120,7 @@ def _group_at(items: Sequence[Item], start: int) -> Group:
                 unanswered[result] -= 1
                 missing -= 1
             else:
-                intact = False
+                intact, stray = False, True
         if item.role != "assistant":
             # Anthropic wants all results in one message, ahead of any words.
             intact &= item.role == "tool" and not (answered and "anthropic" in shapes)
@@ -121,7 +129,8 @@ def _group_at(items: Sequence[Item], start: int) -> Group:
         end += 1
 
     members = tuple(items[start:end])
-    shown = members if intact and not (closed and missing) else _repaired(members, closed)
+    # A stray result is shown as the user's words, and no call may be left open before those.
+    shown = members if intact and not (closed and missing) else _repaired(members, closed or stray)
     return Group(
         members,
         tuple(item.entry.message for item in shown),
@@ -133,9 +142,11 @@ def _group_at(items: Sequence[Item], start: int) -> Group:
 
 def _joins(item: Item, previous: Item, awaited: set[Shape], answered: bool) -> bool:
     if item.role == "assistant":
+        if answered:
+            return False  # the model has had another turn, so a result that is still missing will not come
         if awaited:
             return awaited == {"responses"} and not any(shape != "responses" for shape, _ in item.calls)
-        return not answered and previous.role == "assistant" and (item.partial or previous.partial)
+        return same_turn(previous, item)
     if item.role == "user" and not item.results:
         return "anthropic" in awaited
     return bool(awaited) and item.role != "system"

@@ -10,9 +10,10 @@ from recentd.actors.compaction.digest import digest
 from recentd.actors.compaction.ledger import ledger_tokens, update_ledger
 from recentd.actors.compaction.masking import masked
 from recentd.actors.compaction.opening import excerpt_of, shrunk, with_opening
-from recentd.actors.compaction.rounds import Item, items_of
+from recentd.actors.compaction.rounds import Item, items_of, standing_in, unpack
 from recentd.actors.compaction.window import KEPT_SHARE, Window
 from recentd.protocol.limits import MAX_CONTEXT_BYTES
+from recentd.protocol.messages.editing import without_reasoning
 from recentd.storage.records import Excerpt, Layout
 
 DIGEST_SHARE = 8
@@ -28,10 +29,10 @@ def stepped(window: Window, cut: int, *, mask: Sequence[Item] = (), squeeze: flo
 
     leaving = items_of(window.groups[:cut])
     space = int(window.space * squeeze)
-    task, request = _user_words(window, leaving, space // KEPT_SHARE)
-    shown_task = task if task and window.policy.keep_first_user and task.seq not in window.settings.pins else None
-    superseded = request in (None, shown_task) or any(item.role == "user" for item in items_of(staying))
-    shown_request = None if superseded or (request and request.seq in window.settings.pins) else request
+    task, request = _user_words(window, leaving)
+    shown_task = _shown(window, task if window.policy.keep_first_user else None, space)
+    superseded = (shown_task and request == task) or any(item.role == "user" for item in items_of(staying))
+    shown_request = _shown(window, None if superseded else request, space)
     room = min(int(window.room * squeeze), space * (KEPT_SHARE - bool(shown_task) - bool(shown_request)) // KEPT_SHARE)
 
     covered = max(memo.covered if memo else -1, old.covered)
@@ -42,14 +43,16 @@ def stepped(window: Window, cut: int, *, mask: Sequence[Item] = (), squeeze: flo
         uncovered = [item.entry for item in leaving if item.entry.seq > covered]
         gap = digest(old.digest, uncovered, room // DIGEST_SHARE)
 
-    unseen = [item.entry for item in (*leaving, *mask)]
+    ledger = update_ledger(old.ledger, [item.entry for item in (*leaving, *mask)], ledger_tokens(window.room))
+    after_no_user = leaving[-1].role != "user" if leaving else old.bridge or start == len(window.system) + 1
     layout = Layout(
         start=start,
         covered=covered,
+        bridge=after_no_user and not (staying and staying[0].is_round),
         task=task,
         request=request,
         digest=gap,
-        ledger=update_ledger(old.ledger, unseen, ledger_tokens(int(window.room * squeeze))),
+        ledger=ledger,
         clips=tuple(entry for entry in old.clips if entry.seq >= start),
     )
     layout = with_opening(
@@ -57,6 +60,7 @@ def stepped(window: Window, cut: int, *, mask: Sequence[Item] = (), squeeze: flo
         task=shown_task,
         request=shown_request,
         pins=[pin for pin in window.pins if pin.seq < start],
+        ledger=ledger if squeeze == 1 else update_ledger(ledger, (), ledger_tokens(int(window.room * squeeze))),
         memo=memo.text if memo else "",
         memo_tokens=room // 2,
     )
@@ -68,16 +72,17 @@ def stepped(window: Window, cut: int, *, mask: Sequence[Item] = (), squeeze: flo
 def clipped_to_fit(window: Window) -> Window | None:
     """The window with its verbatim part clipped, or None if no clipping is enough."""
     items = items_of(window.groups)
-    exact = {*window.settings.pins, *(item.entry.seq for item in items if item.signed)}
-    soft = [item for item in items if item.entry.seq not in exact]
+    pins, last_signed = set(window.settings.pins), max((item.entry.seq for item in items if item.signed), default=0)
+    soft = [item for item in items if item.entry.seq > last_signed and item.entry.seq not in pins]
     allowance = window.limit - window.used + sum(item.entry.tokens for item in soft)
     max_bytes = MAX_CONTEXT_BYTES - window.size + sum(len(item.entry.message) for item in soft)
-    while shorter := clipped(soft, allowance, max_bytes):
+    while (shorter := clipped(soft, allowance, max_bytes)) is not None:
         result = _substituted(window, [new for old, new in zip(soft, shorter, strict=True) if new is not old])
         if result.used <= result.limit:
             return result if result.fits else None
         allowance -= result.used - result.limit  # a repaired pair costs a little more than its messages
-    return clipped_to_fit(window.without_thinking()) if any(item.signed for item in items) else None
+    lighter = window.without_thinking() if last_signed else _without_reasoning(window)
+    return lighter and clipped_to_fit(lighter)
 
 
 def emptied(window: Window) -> Window:
@@ -86,15 +91,27 @@ def emptied(window: Window) -> Window:
     return window if window.layout == layout else replace(window, layout=layout, step_due=False).holding(())
 
 
-def _user_words(window: Window, leaving: Sequence[Item], most: int) -> tuple[Excerpt | None, Excerpt | None]:
+def _user_words(window: Window, leaving: Sequence[Item]) -> tuple[Excerpt | None, Excerpt | None]:
     """The first user message and the newest one, of those that are out of the window."""
-    task, request = (excerpt and shrunk(excerpt, most) for excerpt in (window.layout.task, window.layout.request))
+    task, request, most = window.layout.task, window.layout.request, window.excerpt_tokens
     requests = [item.entry for item in leaving if item.role == "user"]
     if requests and requests[0].seq == window.settings.first_user:
         task = excerpt_of(requests[0], most)
     if requests:
         request = excerpt_of(requests[-1], most)
     return task, task if task and request and request.seq == task.seq else request
+
+
+def _shown(window: Window, excerpt: Excerpt | None, space: int) -> Excerpt | None:
+    return shrunk(excerpt, space // KEPT_SHARE) if excerpt and excerpt.seq not in window.settings.pins else None
+
+
+def _without_reasoning(window: Window) -> Window | None:
+    """A reasoning item cannot be clipped, and is worth less than the results that the model has yet to read."""
+    at = window.newest_round
+    turn = [] if at is None else [item.entry for item in window.groups[at].items if item.role == "assistant"]
+    plain = without_reasoning([unpack(entry.message) for entry in turn])
+    return None if plain is None else _substituted(window, list(map(standing_in, turn, plain)))
 
 
 def _substituted(window: Window, substitutes: Sequence[Item]) -> Window:

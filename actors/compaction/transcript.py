@@ -3,7 +3,7 @@
 import re
 
 # Every tag that recentd wraps quoted text in. A message that contains one must not be able to open or close it.
-_DELIMITER = re.compile(r"<(?=\s*/?\s*(?:earlier_conversation|recalled_messages)\b)", re.IGNORECASE)
+_DELIMITER = re.compile(r"<(?=\s*+/?\s*+(?:earlier_conversation|recalled_messages)\b)", re.IGNORECASE)
 
 
 def quoted(text: str) -> str:

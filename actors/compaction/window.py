@@ -9,9 +9,11 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from recentd.actors.compaction.rounds import Group, Item, grouped, item_of, items_of, unsigned
+from recentd.actors.compaction.rounds import Group, Item, grouped, item_of, items_of, pack, unsigned
 from recentd.actors.compaction.tokens import REQUEST_FRAMING
+from recentd.protocol.errors import BadRequest
 from recentd.protocol.limits import MAX_CONTEXT_BYTES
+from recentd.protocol.messages.editing import ACKNOWLEDGEMENT
 from recentd.protocol.policy import Policy, resolve_policy
 from recentd.storage.records import Entry, Layout, Memo, Settings, Stored
 
@@ -19,6 +21,7 @@ MIN_ROOM = 64  # less cannot hold even the opening's delimiters and a few words
 KEPT_SHARE = 5  # the task and the newest request each get a fifth of the room
 _PIN_FRAMING = 8
 _UNREAD_OPENERS = 4
+_BRIDGE = pack(ACKNOWLEDGEMENT)
 
 
 class Window(Struct, frozen=True, gc=False):
@@ -31,7 +34,8 @@ class Window(Struct, frozen=True, gc=False):
     pins: tuple[Entry, ...] = ()
     groups: tuple[Group, ...] = ()
     step_due: bool = False  # the opening no longer matches the rest
-    # Running sums over `groups`, so that a turn costs the same at any budget.
+    # Running sums over `pins` and `groups`, so that a turn costs the same at any budget.
+    pin_tokens: int = 0
     verbatim_tokens: int = 0
     verbatim_bytes: int = 0
     verbatim_shown: int = 0
@@ -55,10 +59,6 @@ class Window(Struct, frozen=True, gc=False):
     @property
     def system_tokens(self) -> int:
         return sum([entry.tokens for entry in self.system]) if self.system else 0
-
-    @property
-    def pin_tokens(self) -> int:
-        return sum([entry.tokens + _PIN_FRAMING for entry in self.pins]) if self.pins else 0
 
     @property
     def used(self) -> int:
@@ -102,6 +102,11 @@ class Window(Struct, frozen=True, gc=False):
     def summary_tokens(self) -> int:
         room = self.room
         return max(16, min(self.policy.summary_tokens or room // 8, room // 3))
+
+    @property
+    def excerpt_tokens(self) -> int:
+        """What the layout keeps of the task and the request, so that a passing squeeze costs them nothing for good."""
+        return int(self.policy.budget / self.scale) // KEPT_SHARE
 
     # Positions.
 
@@ -155,13 +160,21 @@ class Window(Struct, frozen=True, gc=False):
                 break
             tail += reversed(group.shown)
         else:
-            tail += [self.layout.opening] if self.layout.opening else []
+            tail += reversed(self.preface)
             tail += [entry.message for entry in reversed(self.system)]
         return tail[wanted - 1 :: -1] if wanted else []
 
     @property
+    def preface(self) -> tuple[bytes, ...]:
+        """What stands between the system messages and the verbatim part."""
+        layout = self.layout
+        if layout.bridge and self.groups and self.groups[0].items[0].role in ("user", "tool"):
+            return layout.opening, _BRIDGE
+        return (layout.opening,) if layout.opening else ()
+
+    @property
     def length(self) -> int:
-        return len(self.system) + bool(self.layout.opening) + self.verbatim_shown
+        return len(self.system) + len(self.preface) + self.verbatim_shown
 
     @property
     def settled_length(self) -> int:
@@ -170,7 +183,13 @@ class Window(Struct, frozen=True, gc=False):
 
     @property
     def lineage(self) -> str:
-        return f"{self.settings.generation:x}.{self.settings.revision}.{self.layout.mark:x}"
+        settings = self.settings
+        return f"{settings.generation:x}.{settings.revision}.{self.layout.mark:x}.{settings.thinking_from}"
+
+    @property
+    def form(self) -> tuple[int, int]:
+        """Changes whenever the model would see its earlier messages differently."""
+        return self.layout.mark, self.settings.thinking_from
 
     # New windows.
 
@@ -198,8 +217,8 @@ class Window(Struct, frozen=True, gc=False):
         """Voids cursors, because a message that was already served has changed."""
         return replace(self, settings=replace(self.settings, revision=self.settings.revision + 1))
 
-    def extended(self, items: Sequence[Item], *, pin: bool = False) -> "Window":
-        """With `items` appended. It may no longer fit."""
+    def extended(self, items: Sequence[Item], *, pin: bool = False, served: tuple[int, int] | None = None) -> "Window":
+        """With `items` appended. It may no longer fit. `served` is the `form` of the last context, if known."""
         window, last = self, items[-1].entry.seq
         if len(self.system) == self.last:
             leading = next((at for at, item in enumerate(items) if item.role != "system"), len(items))
@@ -213,7 +232,7 @@ class Window(Struct, frozen=True, gc=False):
             window = window.pinning((*window.pins, *(item.entry for item in items)))
 
         groups = window.groups
-        reopened = groups[-1:] if groups and groups[-1].is_round else ()
+        reopened = groups[-1:] if items and groups and groups[-1].may_take(items[0]) else ()
         added = grouped([*reopened[0].items, *items] if reopened else items)
         tokens, size, shown = window.verbatim_tokens, window.verbatim_bytes, window.verbatim_shown
         for group in reopened:
@@ -224,27 +243,35 @@ class Window(Struct, frozen=True, gc=False):
         window = replace(
             window, last=last, groups=groups, verbatim_tokens=tokens, verbatim_bytes=size, verbatim_shown=shown
         )
-        return window._after_recall(items) if window.settings.recalled else window
+        if self.settings.recalled and any(item.role == "assistant" for item in items):
+            window = replace(window, settings=replace(window.settings, recalled=False))
+        return window.without_thinking() if any([item.signed for item in items]) and self._changed(served) else window
 
     def pinning(self, pins: Iterable[Entry]) -> "Window":
         pins = tuple(sorted(pins, key=lambda entry: entry.seq))
-        return replace(self, pins=pins, settings=replace(self.settings, pins=tuple(entry.seq for entry in pins)))
+        settings = replace(self.settings, pins=tuple(entry.seq for entry in pins))
+        return replace(self, pins=pins, settings=settings, pin_tokens=sum(pin.tokens + _PIN_FRAMING for pin in pins))
 
-    def _after_recall(self, items: Sequence[Item]) -> "Window":
-        """The reply to a context with a recall block thought on a prefix that will not be sent again."""
-        if not any(item.role == "assistant" for item in items):
-            return self
-        window = replace(self, settings=replace(self.settings, recalled=False))
-        return window.without_thinking().revised() if any(item.signed for item in items) else window
+    def _changed(self, served: tuple[int, int] | None) -> bool:
+        """Whether a reply that arrives now may have thought on a prefix that will not be sent again."""
+        if self.settings.recalled:
+            return True
+        if served is not None:
+            return self.form not in (served, (0, 0))
+        at = self.newest_round
+        return self.settings.thinking_from > (0 if at is None else self.groups[at].first)
 
 
 def restored(stored: Stored, default: Policy) -> Window:
     """The window as it was committed."""
     settings, layout = stored.settings, stored.layout
-    policy = resolve_policy(default, settings.choices)
+    try:
+        policy = resolve_policy(default, settings.choices)
+    except BadRequest:  # the daemon's default budget has shrunk since, which must not lock the conversation
+        policy = resolve_policy(default, settings.choices | {"summary_tokens": None})
     entries = {entry.seq: entry for entry in stored.entries}
     system = tuple(entries[seq] for seq in range(1, settings.system + 1))
-    pins = tuple(entries[seq] for seq in settings.pins)
-    window = Window(policy, settings, layout, stored.memo, stored.last, system, pins)
+    window = Window(policy, settings, layout, stored.memo, stored.last, system)
+    window = window.pinning(entries[seq] for seq in settings.pins)
     entries |= {entry.seq: entry for entry in layout.clips}
     return window.holding_items(item_of(entries[seq]) for seq in range(window.start, stored.last + 1))

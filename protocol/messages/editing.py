@@ -9,8 +9,10 @@ from recentd.protocol.messages.reading import SIGNED_PARTS, TEXT_PARTS, Call, Me
 INTERRUPTED = "[interrupted: this call got no result]"
 ORPHAN_HEADING = "[Result of an earlier tool call]"
 THINKING_OMITTED = "[thinking omitted]"
+ACKNOWLEDGEMENT: Message = {"role": "assistant", "content": "Noted."}
 
 _RESPONSES_PARTS = frozenset({"input_text", "input_image", "input_file"})
+_VALID_WITHOUT_ID = frozenset({"", "message", "function_call", "custom_tool_call"})
 # A 1x1 PNG: a computer call takes no other answer than a screenshot.
 _BLANK_SCREEN = (
     "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
@@ -39,6 +41,14 @@ def with_context(message: Message, text: str) -> list[Message]:
 def without_thinking(message: Message) -> Message:
     kept = [part for part in message["content"] if part_type(part) not in SIGNED_PARTS]
     return message | {"content": kept or [{"type": "text", "text": THINKING_OMITTED}]}
+
+
+def without_reasoning(turn: Sequence[Message]) -> list[Message] | None:
+    """A Responses turn less its reasoning, and less the ids that tie items to it. None if it has none, or needs it."""
+    if {part_type(item) for item in turn} - _VALID_WITHOUT_ID != {"reasoning"}:
+        return None
+    mark = {"type": "message", "role": "assistant", "content": THINKING_OMITTED}
+    return [mark if part_type(item) == "reasoning" else _without(item, "id") for item in turn]
 
 
 def paired(calls: Sequence[Call], followers: Sequence[Message], *, closed: bool) -> list[Message]:
@@ -71,13 +81,17 @@ def paired(calls: Sequence[Call], followers: Sequence[Message], *, closed: bool)
 
 def comparable(message: Message) -> Message:
     """`message` without `cache_control`, and without the list of parts that text needs in order to carry one."""
-    plain = {field: value for field, value in message.items() if field != "cache_control"}
+    plain = _without(message, "cache_control")
     content = plain.get("content")
     if isinstance(content, list):
         parts = [comparable(part) if isinstance(part, dict) else part for part in content]
         lone_text = len(parts) == 1 and part_type(parts[0]) in TEXT_PARTS and parts[0].keys() == {"type", "text"}
         plain["content"] = parts[0]["text"] if lone_text else parts
     return plain
+
+
+def _without(message: Message, unwanted: str) -> Message:
+    return {field: value for field, value in message.items() if field != unwanted}
 
 
 def _split_results(message: Message) -> tuple[list[Any], list[Any]]:
@@ -104,6 +118,8 @@ def _interrupted(call: Call) -> dict[str, Any]:
         return {"role": "function", "name": call.name, "content": INTERRUPTED}
     if call.shape == "anthropic":
         return {"type": "tool_result", "tool_use_id": call.id, "content": INTERRUPTED, "is_error": True}
+    if call.kind == "tool_search_call":
+        return {"type": "tool_search_output", "call_id": call.id, "execution": "client", "tools": []}
     output: dict[str, Any] = {"type": f"{call.kind}_output", "call_id": call.id, "output": INTERRUPTED}
     if call.kind == "computer_call":
         output |= {"output": {"type": "computer_screenshot", "image_url": _BLANK_SCREEN}, "status": "incomplete"}
@@ -111,4 +127,6 @@ def _interrupted(call: Call) -> dict[str, Any]:
         output["output"] = [{"stdout": "", "stderr": INTERRUPTED, "outcome": {"type": "timeout"}}]
     elif call.kind == "apply_patch_call":
         output["status"] = "failed"
+    elif call.kind == "local_shell_call":
+        output["id"] = call.id
     return output

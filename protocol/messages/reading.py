@@ -58,10 +58,10 @@ class Reading(Struct):
     role: Role
     name: str = ""
     text: str = ""
-    calls: tuple[Call, ...] = ()
-    results: tuple[Result, ...] = ()
-    media: tuple[Media, ...] = ()
-    unread: tuple[str, ...] = ()  # sent, but not conversation: thinking, unknown blocks and fields
+    calls: list[Call] = []
+    results: list[Result] = []
+    media: list[Media] = []
+    unread: list[str] = []  # sent, but not conversation: thinking, unknown blocks and fields
     opaque: int = 0  # characters of signatures and encrypted reasoning
     signed: bool = False  # holds thinking that is bound to everything before it
     item: bool = False  # one of the several Responses items that make up a model's turn
@@ -90,9 +90,9 @@ def read(message: Message) -> Reading:
     reading.item = role == "assistant" and message.get("type") == "message"
     reading.text = _read_content(content, reading)
     if role == "tool":
-        reading.results = (Result(_text(message.get("tool_call_id")), reading.text, "chat"),)
+        reading.results.append(Result(_text(message.get("tool_call_id")), reading.text, "chat"))
     elif role == "function":
-        reading.results = (Result(reading.name, reading.text, "function"),)
+        reading.results.append(Result(reading.name, reading.text, "function"))
     if reading.role == "tool":
         reading.text = ""
     elif role == "user" and reading.results and all(part_type(part) == "tool_result" for part in content or ()):
@@ -105,7 +105,7 @@ def read(message: Message) -> Reading:
             _read_chat_calls(value, reading)
         elif field == "function_call" and role == "assistant" and isinstance(value, dict):
             name = _text(value.get("name"))
-            reading.calls += (Call(name, name, _text(value.get("arguments")), "function"),)
+            reading.calls.append(Call(name, name, _text(value.get("arguments")), "function"))
         elif field == "refusal":
             reading.text += _text(value)
         else:
@@ -135,7 +135,7 @@ def _read_content(content: object, reading: Reading, *, nested: bool = False) ->
         content = [content]
     if not isinstance(content, list):
         return _text(content)
-    texts, calls, results, media, unread = [], [], [], [], []
+    texts, calls, results, media, unread = [], reading.calls, reading.results, reading.media, reading.unread
     for part in content:
         kind = part_type(part)
         if isinstance(part, str):
@@ -163,24 +163,18 @@ def _read_content(content: object, reading: Reading, *, nested: bool = False) ->
             media.append(Media("thumbnail" if detail == "low" else MEDIA_KINDS[kind], part))
         else:
             unread.append(_text(_without_opaque(part, reading)))
-    reading.calls += tuple(calls)
-    reading.results += tuple(results)
-    reading.media += tuple(media)
-    reading.unread += tuple(unread)
     return "\n".join(texts)
 
 
 def _read_chat_calls(calls: object, reading: Reading) -> None:
     if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
         raise BadRequest("`tool_calls` must be a list of objects")
-    found = []
     for call in calls:
         body = call_body(call)
         arguments = _text(body.get("arguments", body.get("input")))
-        found.append(Call(_text(call.get("id")), _text(body.get("name")), arguments, "chat"))
+        reading.calls.append(Call(_text(call.get("id")), _text(body.get("name")), arguments, "chat"))
         _read_other_fields(call, ("function", "custom", "index") if body else (), reading)
         _read_other_fields(body, ("arguments", "input"), reading)
-    reading.calls += tuple(found)
 
 
 def _read_item(item: Message) -> Reading:
@@ -188,17 +182,19 @@ def _read_item(item: Message) -> Reading:
     kind, call_id = part_type(item), item.get("call_id")
     if not kind or kind == "message" or kind in ("human", "ai", *ROLES):
         raise BadRequest("a message needs a `role`, or the `type` of a Responses item")
-    if kind.endswith("_output") and isinstance(call_id, str):
+    if kind == "local_shell_call_output":
+        call_id = call_id or item.get("id")
+    if kind.endswith(("_call_output", "tool_search_output")) and isinstance(call_id, str):
         reading = Reading("tool")
-        reading.results = (Result(call_id, _read_content(item.get("output"), reading, nested=True), "responses"),)
+        reading.results.append(Result(call_id, _read_content(item.get("output"), reading, nested=True), "responses"))
         known: tuple[str, ...] = ("output",)
     elif kind.endswith("_call") and isinstance(call_id, str):
         known = tuple(field for field in ARGUMENT_FIELDS if field in item)[:1]
         arguments = _text(item[known[0]]) if known else ""
         call = Call(call_id, _text(item.get("name")) or kind, arguments, "responses", kind)
-        reading = Reading("assistant", calls=(call,), item=True)
+        reading = Reading("assistant", calls=[call], item=True)
     elif kind == "image_generation_call":
-        reading, known = Reading("assistant", media=(Media("image", item),), item=True), ("result",)
+        reading, known = Reading("assistant", media=[Media("image", item)], item=True), ("result",)
     else:
         reading, known = Reading("assistant", name=_text(item.get("name")), item=True), ()
     _read_other_fields(item, known, reading)
@@ -213,11 +209,11 @@ def _read_other_fields(source: dict[str, Any], known: tuple[str, ...], reading: 
 
 def _read_unknown(field: str, value: object, reading: Reading) -> None:
     if field in THINKING_FIELDS and isinstance(value, str):
-        reading.unread += (value,)
+        reading.unread.append(value)
     elif field == "audio" and isinstance(value, dict):
-        reading.media += (Media("audio", value),)
+        reading.media.append(Media("audio", value))
     elif rest := _without_opaque({field: value}, reading):
-        reading.unread += (_text(rest),)
+        reading.unread.append(_text(rest))
 
 
 def _without_opaque(value: Any, reading: Reading) -> Any:
@@ -226,7 +222,7 @@ def _without_opaque(value: Any, reading: Reading) -> Any:
     if not isinstance(value, dict):
         return value
     if is_media(value):
-        reading.media += (Media(MEDIA_KINDS[value["type"]], value),)
+        reading.media.append(Media(MEDIA_KINDS[value["type"]], value))
         return None
     reading.opaque += sum(len(_text(value[field])) for field in _OPAQUE_FIELDS & value.keys())
     return {field: _without_opaque(inner, reading) for field, inner in value.items() if field not in _OPAQUE_FIELDS}

@@ -1,0 +1,16 @@
+import contextlib
+
+import pytest
+
+from recentd.storage.opening import open_store
+from tests.window.bench import without_threads
+
+
+@pytest.fixture(scope="module")
+def bench_store(tmp_path_factory):
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        contextlib.closing(open_store(tmp_path_factory.mktemp("data"), None)) as store,
+    ):
+        without_threads(patch)
+        yield store
