@@ -66,7 +66,8 @@ def truncated(store: Store, head: Head, window: Window, last: int, generation: i
     layout = window.layout
     if last <= len(window.system) and memo is None:
         return replace(shorter, settings=replace(shorter.settings, thinking_from=0), layout=Layout(), step_due=False)
-    if layout.unfit or (layout.start and not kept) or layout.covered > last:
+    names_removed = any(line.first > last for line in layout.ledger)  # an earlier rewind brought their messages back
+    if layout.unfit or (layout.start and not kept) or layout.covered > last or names_removed:
         return rebuilt(store, head, shorter)
     request_lost = layout.start and _has_request(items) and not _has_request(kept)
     unread_clipped = any(not kept or clip.seq >= shorter.groups[shorter.unread].first for clip in layout.clips)
