@@ -3,7 +3,6 @@
 A stored window always fits, so a file is made from the store alone, and only names wait in memory.
 """
 
-import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 
@@ -70,8 +69,10 @@ class Snapshots:
 
     async def keep_fresh(self, idle_seconds: Callable[[], float]) -> None:
         if not self._store.shared:
-            with contextlib.suppress(RecentdError, OSError):
+            try:
                 await self._find_outdated()
+            except Exception as error:
+                log.warning("cannot look for outdated recent.json files", exc_info=not isinstance(error, RecentdError))
         while True:
             if not self._behind:
                 self._touched = trio.Event()

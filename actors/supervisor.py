@@ -3,7 +3,6 @@
 Its backoff state is in `scheduler`, and the LLM slots and the breaker are in `gate`.
 """
 
-import contextlib
 import itertools
 from collections import OrderedDict, deque
 
@@ -149,11 +148,15 @@ class Supervisor:
         """Resumes catch-up after a restart; on a shared store, also that of a daemon that has died."""
         store = self._services.store
         while True:
-            with contextlib.suppress(StorageFailed, Unavailable, OSError):
+            try:
                 for name in await threads.read(store.backlog):
                     if not self.scheduler.knows(name):
                         self.scheduler.defer(name, clock.now())
                 if not store.shared:
                     return
                 await self._services.writer.snapshots.remove_orphans()
+            except (StorageFailed, Unavailable, OSError):
+                pass
+            except Exception:
+                log.exception("cannot look for backlogs")
             await trio.sleep(BACKLOG_POLL_SECONDS)
