@@ -14,11 +14,13 @@ def maskable(window: Window) -> list[Item]:
     room = window.room
     ledger_growth = ledger_tokens(room) - window.layout.parts.get("ledger", 0)
     excess = (window.fill - window.policy.target) * room + ledger_growth
-    chosen, pins = [], set(window.settings.pins)
+    chosen, pins, clips = [], set(window.settings.pins), {clip.seq for clip in window.layout.clips}
     for item in items_of(window.groups[: window.unread]):
         if item.role != "tool" or item.entry.seq in pins:
             continue
         saved = item.entry.tokens - _STUB_TOKENS * len(item.results)
+        if saved > _STUB_TOKENS and item.entry.seq in clips:  # it may be a stub already: a screenshot has to stay
+            saved = item.entry.tokens - masked(item).entry.tokens
         if saved > _STUB_TOKENS:
             chosen.append(item)
             excess -= saved

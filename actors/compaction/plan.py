@@ -28,9 +28,13 @@ def is_settled(window: Window) -> bool:
 
 
 def settled(window: Window) -> Window:
-    """`window` after any step that the rules call for."""
-    if is_settled(window):
-        return window
+    """`window` after every step that the rules call for, so that a load finds none left to take."""
+    while not is_settled(window) and (moved := _moved(window)) is not window:
+        window = moved
+    return window
+
+
+def _moved(window: Window) -> Window:
     if window.layout.unfit or (window.space < MIN_ROOM and (window.step_due or not window.fits)):
         return emptied(window)
     if _steps_at_once(window):

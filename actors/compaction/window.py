@@ -245,7 +245,7 @@ class Window(Struct, frozen=True, gc=False):
         )
         if self.settings.recalled and any(item.role == "assistant" for item in items):
             window = replace(window, settings=replace(window.settings, recalled=False))
-        return window.without_thinking() if any([item.signed for item in items]) and self._changed(served) else window
+        return window.without_thinking() if any(item.signed for item in items) and self._changed(served) else window
 
     def pinning(self, pins: Iterable[Entry]) -> "Window":
         pins = tuple(sorted(pins, key=lambda entry: entry.seq))

@@ -4,8 +4,8 @@ import itertools
 import json
 
 PIXELS = "iVBORw0KGgo" * 200
-ENGLISH = "the a ticket refund seat flight check order change src/main.py PNR-4821 error 42 done. Then,\n".split(" ")
-CHINESE = "我们 明天 去 北京 看 电影， 票价 是 多少？ 好的。".split()
+ENGLISH = ["the", "a", "ticket", "refund", "seat", "check", "src/main.py", "PNR-4821", "42", "done.", "Then,\n", '"so"']
+CHINESE = ["我们", "明天", "去", "北京", "看", "电影，", "票价", "是", "多少？", "好的。"]
 
 
 def prose(rng, words):
