@@ -1,7 +1,7 @@
 """Grouping messages so that a call and its results stay or go together, and repairing broken pairs."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -109,12 +109,13 @@ def _group_at(items: Sequence[Item], start: int) -> Group:
     end = start
     while end < len(items) and not closed:
         item = items[end]
-        if end > start and not _joins(item, items[end - 1], shapes if missing else set(), answered):
+        if end > start and not _joins(item, items[end - 1], shapes if missing else (), answered):
             closed = True
             break
-        unanswered.update(item.calls)
-        missing += len(item.calls)
-        shapes.update(shape for shape, _ in item.calls)
+        for call in item.calls:
+            unanswered[call] += 1
+            shapes.add(call[0])
+            missing += 1
         for result in item.results:
             if unanswered[result]:
                 unanswered[result] -= 1
@@ -140,7 +141,7 @@ def _group_at(items: Sequence[Item], start: int) -> Group:
     )
 
 
-def _joins(item: Item, previous: Item, awaited: set[Shape], answered: bool) -> bool:
+def _joins(item: Item, previous: Item, awaited: Collection[Shape], answered: bool) -> bool:
     if item.role == "assistant":
         if answered:
             return False  # the model has had another turn, so a result that is still missing will not come
