@@ -66,7 +66,9 @@ def play(scenario: Scenario, store: str | None, restart_command: str | None) -> 
 class _Play:
     def __init__(self, stage: Stage, text: corpus.Corpus) -> None:
         self._stage, self._scenario = stage, stage.scenario
-        self._scripts = [Script(text, index) for index in range(self._scenario.conversations)]
+        # The ledger is bounded, and a transcript may have more identifiers of its own in play than it holds.
+        names_a_file = not self._scenario.transcript
+        self._scripts = [Script(text, index, names_a_file) for index in range(self._scenario.conversations)]
         self._timeline = Timeline(self._scenario.seconds)
         validator = Validator([message for turn in text.ring for message in turn])
         self._referee = Referee(Policy(), self._scenario.stall, validator, stage.interruptions)

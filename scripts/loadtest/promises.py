@@ -69,7 +69,9 @@ class Referee:
         for fault in self.validator.faults(messages, self.policy.budget):
             self.breach(FITS, f"{script.name}: {fault}")
         text = "\n".join(plain_text(read(message)) for message in messages)
-        wanted = {"the pinned message": script.rule, "the identifier in play": script.path}
+        wanted = {"the pinned message": script.rule}
+        if script.names_a_file:
+            wanted["the identifier in play"] = script.path
         if self.policy.keep_first_user:
             wanted["the task"] = script.task
         newest = script.turn(script.turns - 1)

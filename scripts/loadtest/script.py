@@ -14,6 +14,7 @@ _MENTION_EVERY = 40  # turns: longer than a window of 8,000 holds, so the path h
 class Script:
     corpus: Corpus
     index: int
+    names_a_file: bool = True
     turns: int = 0  # acknowledged so far
     seq: int = 0
     tokens: int = 0  # of the last context
@@ -41,7 +42,7 @@ class Script:
     def turn(self, number: int) -> Turn:
         """The first one holds the task and the rule, which gets pinned."""
         messages = self.corpus.turn(self.index, number)
-        if number % _MENTION_EVERY == 0:
+        if self.names_a_file and number % _MENTION_EVERY == 0:
             messages = (_said("user", f"The file is {self.path}"), *messages)
         if number == 0:
             agreed = _said("assistant", "Understood.")

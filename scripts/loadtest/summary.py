@@ -10,7 +10,7 @@ from recentd.scripts.loadtest.scenario import Scenario
 
 
 def outline(scenario: Scenario) -> str:
-    pace = f"{scenario.rate:g} turns a second each" if scenario.rate else "turns back to back"
+    pace = f"a turn every {1 / scenario.rate:.3g} s each" if scenario.rate else "turns back to back"
     daemons = f", {scenario.daemons} daemons" if scenario.daemons > 1 else ""
     conversations = counted(scenario.conversations, "conversation")
     return f"{conversations}, {pace}, {scenario.latency:g} s summariser{daemons}, {scenario.seconds:g} s"

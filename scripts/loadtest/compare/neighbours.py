@@ -10,6 +10,7 @@ import attrs
 
 from recentd.protocol import Client
 from recentd.scripts.cli.restoring import Restorer, Stopped
+from recentd.scripts.cli.text import counted
 from recentd.scripts.loadtest.compare.bench import CONVERSATIONS, Bench, Trial
 from recentd.scripts.loadtest.compare.figures import Figure
 from recentd.scripts.loadtest.compare.long_store import LONG, long_store, query
@@ -60,5 +61,6 @@ def _added(bench: Bench, measure: str, work: Work, **options: Any) -> Figure:
             if over.is_set():
                 break
         busy = running.result()
-    note = f"p99 {quantity(1e3 * quiet.p99, 'ms')} without, {quantity(1e3 * busy.p99, 'ms')} with it (done {number + 1:,}x)"
+    without, during = (quantity(1e3 * sample.p99, "ms") for sample in (quiet, busy))
+    note = f"p99 {without} without it, {during} with it; begun {counted(number + 1, 'time')}"
     return Figure(measure, 1e3 * (busy.p99 - quiet.p99), "ms", note, at_most=50)
