@@ -36,8 +36,9 @@ _KINDS = {
 }
 _KIND = re.compile("|".join(f"(?P<{name}>{pattern})" for name, (_, pattern) in _KINDS.items()))
 _WORTH: dict[str | None, float] = {name: worth for name, (worth, _) in _KINDS.items()}
-# Most words are plain ones with punctuation around them.
-_NOT_PLAIN = re.compile(r" (?![^\w\s/.@-]*+[A-Za-z]?+[a-z]*+(?:['’][a-z]{1,2}+)?+[^\w\s]*+ )(\S++)")
+# Most words are plain. This finds the rest of one that is not, from its digit, inner capital or inner punctuation.
+# It starts with a class of characters, which lets the engine skip over all others quickly.
+_TELLTALE = re.compile(r"([-_./\\@0-9A-Z](?:(?<=[0-9])|(?<=\w[A-Z])|(?<![A-Z])[\w./-])\S*+)")
 _SPACED_PATH = re.compile(r"^(?:[~.]{0,2}/|[A-Za-z]:\\)[\w./\\-]++ [\w ./\\()-]{1,150}\.\w{1,5}$", re.MULTILINE)
 _RUNS = re.compile(r"[\W_]+")
 _decode_json = msgspec.json.Decoder(float_hook=str).decode
@@ -45,8 +46,8 @@ _decode_json = msgspec.json.Decoder(float_hook=str).decode
 
 def find_identifiers(text: str) -> dict[str, float]:
     """Each identifier in `text`, with its worth from 0 to 1."""
-    words = [word for word in text.split() if not (word.isalpha() and word.islower())]
-    unusual = _NOT_PLAIN.findall(f" {' '.join(words)} ")
+    pieces = _TELLTALE.split(text)
+    unusual = [before[before.rfind(" ") + 1 :] + rest for before, rest in zip(pieces[::2], pieces[1::2], strict=False)]
     found = {}
     for candidate in dict.fromkeys(_CANDIDATE.findall(" ".join(dict.fromkeys(unusual)))):
         name = candidate.rstrip(".,;:!?*")
