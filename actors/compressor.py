@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from recentd.actors import clock
 from recentd.actors.compaction import backoff, plan
 from recentd.actors.job import Job, Report
-from recentd.actors.journal import Journal
+from recentd.actors.journal import Journal, Outdated
 from recentd.actors.scheduler import Scheduler
 from recentd.actors.services import Call
 from recentd.actors.summarizer.interface import EndpointFault
@@ -71,10 +71,7 @@ class Compressor:
         elif isinstance(result, Exception):
             await self._fail(job, result)
         else:
-            try:
-                await self._merge(job, result)
-            except (StorageFailed, Unavailable) as error:
-                await self._fail(job, error)
+            await self._merge(job, result)
 
     async def stop_job(self, outcome: JobOutcome) -> None:
         if job := self.job:
@@ -192,12 +189,18 @@ class Compressor:
         finished = memo.covered >= job.through or gives_way
         at_once = memo.covered >= job.through and job.kind in ("compact", "idle")
         record = job.record("merged" if finished else "running")
-        await journal.commit(
-            replace(journal.window, memo=memo),
-            step=plan.compacted if at_once else None,
-            memo=memo,
-            job=replace(record, range=(record.range[0], memo.covered)) if gives_way else record,
-        )
+        try:
+            await journal.commit(
+                replace(journal.window, memo=memo),
+                step=plan.compacted if at_once else None,
+                memo=memo,
+                job=replace(record, range=(record.range[0], memo.covered)) if gives_way else record,
+            )
+        except Outdated:
+            raise
+        except Exception as error:  # a crash here would be restarted into the same paid request, over and over
+            await self._fail(job, error if isinstance(error, RecentdError) else job.crashed("merging", error))
+            return
         self._segments.clear()
         self._successes_at_failure = math.inf
         self._scheduler.forgive(journal.head)

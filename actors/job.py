@@ -74,6 +74,11 @@ class Job:
             self.services.monitor.counters["jobs_started"] += 1
             self.services.monitor.publish("job_started", self.head.name, kind=self.kind, range=self.record().range)
 
+    def crashed(self, what: str, error: Exception) -> InputFault:
+        """Logs a bug, and gives it as a failure of this job. Its message may quote the conversation, so is left out."""
+        log.error("%s crashed", what, exc_info=error, extra={"fields": {"conversation": self.head.name}})
+        return InputFault(f"{what} crashed with {type(error).__name__}")
+
     def hurry(self) -> None:
         """Its next request goes to the front of the queue. One that is running is kept."""
         if not self.hurried:
@@ -121,8 +126,7 @@ class Job:
         except (SummaryError, StorageFailed, Unavailable) as error:
             return error
         except Exception as error:
-            log.exception("the summariser crashed", extra={"fields": {"conversation": self.head.name}})
-            return InputFault(f"the summariser crashed with {type(error).__name__}")
+            return self.crashed("the summariser", error)
         return memo
 
     async def _next_memo(self) -> Memo:
