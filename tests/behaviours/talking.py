@@ -1,0 +1,45 @@
+"""Conversations for tests that go through a real socket."""
+
+import itertools
+import time
+
+BUDGET = 1_000
+_numbers = itertools.count(1)
+
+
+def exchange(chat, words=30):
+    """A user's message and the reply. Each is unique, and holds the conversation's name."""
+    return [
+        {"role": role, "content": f"{chat.name} says {next(_numbers)}:{' word' * words}"}
+        for role in ("user", "assistant")
+    ]
+
+
+def talk_past(chat, fill):
+    """Appends until the window is fuller than `fill`, and returns what was said."""
+    said = []
+    while not said or chat.status().gauge.fill <= fill:
+        said += exchange(chat)
+        chat.append(said[-2:])
+    return said
+
+
+def history(chat):
+    return [entry.message for entry in chat.entries()]
+
+
+def outcomes(chat):
+    return [job.outcome for job in reversed(chat.jobs())]
+
+
+def next_event(watch, kind):
+    return next(event for event in watch if event.kind == kind)
+
+
+def eventually(condition):
+    """For what no event announces."""
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
