@@ -2,6 +2,7 @@
 
 import heapq
 import sys
+from datetime import datetime
 
 import click
 import msgspec
@@ -88,4 +89,5 @@ def _job_row(owner: str, job: JobRecord) -> list[Cell]:
         outcome.append(f": {one_line(job.error)}")
     tokens = (f"{job.usage.input:,}", f"{job.usage.output:,}") if job.usage else ("-", "-")
     took = "-" if job.outcome == "running" else duration(job.duration)
-    return [job.started, label(owner), job.kind, span(*job.range), str(job.attempts), took, *tokens, outcome]
+    started = local_time(datetime.fromisoformat(job.started).timestamp(), "%m-%d %H:%M:%S")
+    return [started, label(owner), job.kind, span(*job.range), str(job.attempts), took, *tokens, outcome]

@@ -16,6 +16,7 @@ from recentd.scripts.process import DaemonProcess
 from recentd.scripts.transcripts import Transcript
 
 BUDGET = 1_600
+_SHOWN_IDENTIFIERS = 24
 _PAUSE = 0.12  # between turns, for a person to follow
 
 
@@ -54,7 +55,7 @@ def _display_turn(turn: Turn, newest: Message) -> None:
     context, width = turn.context, min(make_console().width, 120)
     reading = read(newest)
     if turn.extends is False:
-        note = Text("▼ stepped down: older rounds gave way to the memo", "bold cyan")
+        note = Text("▼ stepped down: a memo replaces older rounds", "bold cyan")
     elif reading.role == "tool":
         note = Text(f"tool: {one_line(reading.results[0].text)}", "dim")
     else:
@@ -68,8 +69,9 @@ def _display_kept(chat: Conversation, context: Context, messages: list[Message],
     status = chat.status()
     shown = "\n".join(read(message).text for message in context.messages)
     kept = [(title, text) for title, text in (("task", story.TASK), ("pinned", story.RULE)) if text in shown]
+    unshown = len(status.ledger) - _SHOWN_IDENTIFIERS
     kept += [
-        ("ledger", "  ".join(status.ledger)),
+        ("ledger", "  ".join(status.ledger[:_SHOWN_IDENTIFIERS]) + (f"  and {unshown} more" if unshown > 0 else "")),
         ("memo", status.memo or ""),
         ("verbatim", f"messages {span(status.start, context.seq)}"),
     ]

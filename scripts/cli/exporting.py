@@ -21,6 +21,7 @@ from recentd.scripts.cli.parallel import in_parallel
 from recentd.scripts.cli.terminal import progress
 from recentd.scripts.cli.text import as_json, counted, label
 from recentd.scripts.transcripts import Transcript, neko
+from recentd.storage.sqlite_file import publish
 
 _READ_ATTEMPTS = 3
 _PROGRESS_STEP = 1_000
@@ -133,12 +134,13 @@ def _staged(output: Path | None) -> Iterator[Path | None]:
     if output is None:
         yield None
         return
+    target = Path(os.path.realpath(output))  # a link stays a link
     try:
-        staging = Path(tempfile.mkdtemp(prefix=".recentd-export-", dir=output.parent))
+        staging = Path(tempfile.mkdtemp(prefix=".recentd-export-", dir=target.parent))
     except OSError as error:
         raise click.ClickException(f"cannot write {output}: {error.strerror}") from None
     try:
         yield staging / "export"
-        (staging / "export").replace(output)
+        publish(staging / "export", target)
     finally:
         shutil.rmtree(staging)

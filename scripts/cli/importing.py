@@ -1,6 +1,7 @@
 """`recentd import`."""
 
 import pickle
+import secrets
 import tempfile
 import threading
 from collections import Counter
@@ -11,8 +12,8 @@ from typing import IO, get_args
 import attrs
 import click
 
-from recentd.protocol import Client
-from recentd.protocol.policy import PRESETS
+from recentd.protocol import BadRequest, Client, Policy
+from recentd.protocol.policy import PRESETS, changed_choices, resolve_policy
 from recentd.scripts.cli.connect import with_client
 from recentd.scripts.cli.parallel import in_parallel
 from recentd.scripts.cli.restoring import Restorer, fingerprint, spare_name
@@ -43,7 +44,7 @@ def import_command(
     If any file cannot be read, nothing is stored. What is stored already is skipped, so an import can be run again.
     A conversation whose name holds other messages is stored beside it, under a new name.
     """
-    client.status()  # before a long read, not after it
+    default_policy = client.conversation(secrets.token_hex()).configure()  # with no keys, this creates nothing
     with tempfile.TemporaryFile() as file:
         spool = _Spool(file)
         try:
@@ -51,6 +52,7 @@ def import_command(
                 for transcript in _named(read_transcripts(paths, source), name, prefix):
                     if preset and not transcript.policy:
                         transcript.policy = {"preset": preset}
+                    _check_policy(transcript, default_policy)
                     spool.add(transcript)
                     advance(len(transcript.messages))
         except Unreadable as error:
@@ -97,6 +99,13 @@ def _named(transcripts: Iterable[Transcript], name: str | None, prefix: str) -> 
         transcript.id = prefix + (transcript.id if name is None else name)
         check_name(transcript.id)
         yield transcript
+
+
+def _check_policy(transcript: Transcript, default: Policy) -> None:
+    try:
+        resolve_policy(default, changed_choices({}, transcript.policy))
+    except BadRequest as error:
+        raise Unreadable(f"{transcript.id!r} does not go with this daemon's defaults: {error.message}") from None
 
 
 def _store(client: Client, spool: _Spool) -> None:

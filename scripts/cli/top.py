@@ -29,7 +29,7 @@ def top_command(socket: str | None) -> None:
         if not sys.stdout.isatty():
             display(_view(status, status))
             return
-        with Live(console=make_console(), screen=True, auto_refresh=False) as live:
+        with Live(console=make_console(), screen=True, auto_refresh=False, redirect_stdout=False) as live:
             live.update(_view(status, status), refresh=True)
             while True:
                 time.sleep(REFRESH_SECONDS)

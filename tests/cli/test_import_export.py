@@ -39,6 +39,12 @@ def test_an_unreadable_file_stores_nothing_from_any_file(recentd, file, client, 
     assert client.list(name) == []
 
 
+def test_a_policy_that_this_daemon_would_refuse_stores_nothing(recentd, file, client, name):
+    path = file(dialogue(2), {"messages": dialogue(2), "policy": {"summary_tokens": 20_000}})
+    assert "over half of the budget (32000)" in recentd("import", path, "--prefix", name, status=1).err
+    assert client.list(name) == []
+
+
 def test_other_content_is_stored_beside_an_existing_name(recentd, file, client, chat):
     chat.append(dialogue(3, "letter"))
     path = file(dialogue(3))
