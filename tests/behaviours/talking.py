@@ -1,9 +1,12 @@
 """Conversations for tests that go through a real socket."""
 
+import contextlib
 import itertools
+import threading
 import time
 
 BUDGET = 1_000
+PATIENCE = 30  # seconds, after which a test fails instead of hanging
 _numbers = itertools.count(1)
 
 
@@ -32,13 +35,24 @@ def outcomes(chat):
     return [job.outcome for job in reversed(chat.jobs())]
 
 
+@contextlib.contextmanager
+def watching(client, name):
+    with client.watch(name) as watch:
+        alarm = threading.Timer(PATIENCE, watch.close)
+        alarm.start()
+        try:
+            yield watch
+        finally:
+            alarm.cancel()
+
+
 def next_event(watch, kind):
     return next(event for event in watch if event.kind == kind)
 
 
 def eventually(condition):
     """For what no event announces."""
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.02)

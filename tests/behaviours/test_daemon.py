@@ -11,7 +11,7 @@ from recentd.actors.connection import MAX_UNREAD_EVENTS
 from recentd.protocol import Client
 from recentd.protocol.errors import BadRequest, RecentdError
 from recentd.scripts.fake_llm import Reply
-from tests.behaviours.talking import BUDGET, eventually, exchange, history, next_event, talk_past
+from tests.behaviours.talking import BUDGET, eventually, exchange, history, next_event, talk_past, watching
 
 
 def refusal(start_daemon, **options):
@@ -146,7 +146,7 @@ def test_a_watcher_that_does_not_read_holds_nobody_up_and_is_told_what_it_lost(c
     chat = client.conversation("w" * 1_000)  # long, so that few events fill the socket
     chat.configure(auto=False, budget=128)
     steps = MAX_UNREAD_EVENTS + 800
-    with client.watch(chat.name) as watch:
+    with watching(client, chat.name) as watch:
         for _ in range(steps):
             chat.append(exchange(chat, 0)[1] | {"content": "word " * 60})
         lost = next_event(watch, "lost")

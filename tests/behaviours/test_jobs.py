@@ -11,7 +11,17 @@ from recentd.protocol import Client
 from recentd.protocol.errors import SummaryFailed, Unavailable
 from recentd.scripts.fake_llm import FakeLLM, Reply
 from recentd.scripts.process import DaemonProcess
-from tests.behaviours.talking import BUDGET, eventually, exchange, history, next_event, outcomes, talk_past
+from tests.behaviours.talking import (
+    BUDGET,
+    PATIENCE,
+    eventually,
+    exchange,
+    history,
+    next_event,
+    outcomes,
+    talk_past,
+    watching,
+)
 
 HELD = Reply(hold=True, summary="The held summary.")
 
@@ -28,6 +38,12 @@ def daemon(server):
         yield daemon
 
 
+@pytest.fixture
+def client(daemon):
+    with Client(daemon.socket, timeout=PATIENCE) as client:
+        yield client
+
+
 @pytest.fixture(autouse=True)
 def llm(server, client):
     yield server
@@ -39,7 +55,7 @@ def llm(server, client):
 
 @pytest.fixture
 def events(client, name):
-    with client.watch(name) as watch:
+    with watching(client, name) as watch:
         yield watch
 
 

@@ -29,6 +29,8 @@ def check_context(context, history, model):
     assert shown[:system] == history[:system]
     opening = shown[system]["content"] if shown[system:] and "<earlier_conv" in shown[system]["content"] else ""
     verbatim = shown[system + bool(opening) :]
+    if opening and verbatim and not marks_of(verbatim[:1]) and "message seq" not in verbatim[0]["content"]:
+        del verbatim[0]  # the word from the assistant that keeps two user messages apart
     gone = history[system : len(history) - len(verbatim)]
     for given, stored in zip(verbatim, history[system + len(gone) :], strict=True):
         assert given == stored or (given["role"] == stored["role"] and "message seq" in given["content"])

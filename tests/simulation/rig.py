@@ -27,7 +27,7 @@ from recentd.storage.opening import open_store
 from tests.simulation.fakes import Disk, Injected, Model
 
 EPOCH = 1_800_000_000.0
-LONGEST_RUN = 200_000.0  # virtual seconds, after which a run counts as stuck
+LONGEST_RUN = 40_000.0  # virtual seconds, after which a run counts as stuck
 _IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None  # nothing here waits for a real fsync
 _WORDS = "the plan is to read each file and then say what has to change before we go on to the next step".split()  # noqa: SIM905
 

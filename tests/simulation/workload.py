@@ -58,11 +58,12 @@ class User:
 
     async def insist(self, op, **fields):
         """As a client does: the same request again, until its answer is final."""
-        pause = 0.1
+        pause, deadline = 0.1, trio.current_time() + 3_600
         while True:
             try:
                 return await self.rig.ask(op, self.name, **fields)
             except PASSING:
+                assert trio.current_time() < deadline, f"`{op}` keeps failing"
                 await trio.sleep(pause := min(2 * pause, 10))
 
     async def check(self):
