@@ -22,7 +22,7 @@ _LARGE_FRAME_BYTES = limits.MIB
 # What a request is charged at least, so that their number is bounded too; a page is charged for its reply.
 _REQUEST_COST = 16 * 1024
 _LISTED_MESSAGE_COST = 100
-_FRAMES_AT_ONCE = 32  # before other connections get their turn
+_FRAMES_AT_ONCE = 8  # before other connections get their turn
 _PAGED = (requests.History, requests.Memos, requests.Search, requests.List)
 
 

@@ -11,7 +11,7 @@ from recentd.actors.compaction.calibration import calibrated
 from recentd.actors.compaction.intake import admit
 from recentd.actors.compaction.rounds import Item
 from recentd.actors.compaction.tokens import count_up_to
-from recentd.actors.compaction.window import Window
+from recentd.actors.compaction.window import MIN_ROOM, Window
 from recentd.actors.journal import Journal, new_generation
 from recentd.actors.loading import truncated
 from recentd.protocol import requests
@@ -28,7 +28,9 @@ async def append(journal: Journal, request: requests.Append, size: int) -> int:
     if request.input_tokens is not None and window.last and window.fits:
         ours = journal.served or window.used
         calibration = calibrated(window.settings.calibration, window.policy, ours, request.input_tokens)
-        window = replace(window, settings=replace(window.settings, calibration=calibration))
+        corrected = replace(window, settings=replace(window.settings, calibration=calibration))
+        if corrected.space >= MIN_ROOM:  # else there would be no context, and so no later report to undo it
+            window = await journal.with_room(corrected)
     if not request.messages:
         await (journal.verify() if window is journal.window else journal.commit(window))
         return window.last

@@ -53,7 +53,7 @@ async def sync(journal: Journal, request: Sync, size: int) -> None:
     if difference.added:
         window = await threads.compute(size, partial(window.extended, difference.added, served=journal.served_form))
     if difference.replaced:  # the replies just added were given under the old words too
-        window = await threads.compute(window.size, window.without_thinking)
+        window = window.without_thinking()
     await journal.commit(
         window,
         truncate=difference.keep if rewound else None,
@@ -108,6 +108,8 @@ def _stored(journal: Journal, seqs: range) -> Iterator[Entry]:
 def _amended(window: Window, amended: list[Entry]) -> Window:
     """Contexts carry `cache_control` where the caller has it now: stale marks would pile up past the limit."""
     shown = {entry.seq: entry for entry in amended}
+    if not shown.keys().isdisjoint(window.settings.pins):
+        window = window.pinning(shown.get(pin.seq, pin) for pin in window.pins)
     if not any(seq >= window.start for seq in shown):
         return window
     if any(clip.seq in shown for clip in window.layout.clips):

@@ -69,9 +69,10 @@ def with_recall(window: Window, found: Sequence[Entry]) -> Detour | None:
 
 
 def _furthest_cut(window: Window) -> int:
-    """The newest round stays, and so do the newest user request and every pinned message."""
+    """The newest round stays, and so do the task, the newest user request and every pinned message."""
     needed = [item.entry.seq for item in items_of(window.groups) if item.role == "user"][-1:]
-    needed += [seq for seq in window.settings.pins if seq >= window.start]
+    task = [window.settings.first_user] if window.policy.keep_first_user else []
+    needed += [seq for seq in (*task, *window.settings.pins) if seq >= window.start]
     first_needed = min(needed, default=window.last)
     rounds = (at for at, group in enumerate(window.groups) if group.is_round and group.first <= first_needed)
     return max(rounds, default=0)

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from recentd.actors.compaction.clipping import MIN_SHARE
 from recentd.actors.compaction.ledger import ledger_text
 from recentd.actors.compaction.rounds import pack
 from recentd.actors.compaction.tokens import MEDIA_TOKENS, MESSAGE_FRAMING, clip, count, count_message, count_up_to
@@ -36,7 +37,8 @@ def shrunk(excerpt: Excerpt, most: int) -> Excerpt:
         excerpt = _without_media(excerpt)
     if len(excerpt.text) * 4 + excerpt.media_tokens <= most:  # no character takes more than four tokens
         return excerpt
-    text = clip(excerpt.text, most - excerpt.media_tokens, clip_marker(excerpt.seq))
+    most -= excerpt.media_tokens
+    text = clip(excerpt.text, most, clip_marker(excerpt.seq) if most >= MIN_SHARE else "…")  # words come first
     return excerpt if text is excerpt.text else replace(excerpt, text=text, whole=False)
 
 

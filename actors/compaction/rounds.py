@@ -86,7 +86,7 @@ def grouped(items: Sequence[Item]) -> list[Group]:
     start = 0
     while start < len(items):
         head = items[start]
-        if head.calls or head.results or head.partial or (head.role == "assistant" and _continues(items, start)):
+        if head.calls or head.results or (start + 1 < len(items) and same_turn(head, items[start + 1])):
             group = _group_at(items, start)
         else:
             entry = head.entry
@@ -94,10 +94,6 @@ def grouped(items: Sequence[Item]) -> list[Group]:
         groups.append(group)
         start += len(group.items)
     return groups
-
-
-def _continues(items: Sequence[Item], index: int) -> bool:
-    return index + 1 < len(items) and items[index + 1].partial
 
 
 def _group_at(items: Sequence[Item], start: int) -> Group:

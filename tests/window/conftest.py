@@ -4,6 +4,7 @@ import pytest
 
 from recentd.storage.opening import open_store
 from tests.window.bench import without_threads
+from tests.window.wire import Wire
 
 
 @pytest.fixture(scope="module")
@@ -14,3 +15,9 @@ def bench_store(tmp_path_factory):
     ):
         without_threads(patch)
         yield store
+
+
+@pytest.fixture
+def wire(daemon):
+    with Wire(daemon.socket) as connected:
+        yield connected

@@ -1,5 +1,6 @@
 """Generated applications, whose every context is held to the promises. RECENTD_TEST_EXAMPLES runs more of them."""
 
+import json
 import os
 import random
 from itertools import pairwise
@@ -13,7 +14,7 @@ from recentd.actors.compaction import plan
 from recentd.actors.compaction.window import MIN_ROOM
 from recentd.protocol import CannotFit, requests
 from recentd.protocol.messages import read
-from recentd.protocol.messages.editing import ORPHAN_HEADING
+from recentd.protocol.messages.editing import ORPHAN_HEADING, comparable
 from recentd.scripts.validator import Validator, count_message
 from tests.window.bench import Bench, finish
 from tests.window.shapes import SHAPES, prose, system, text_of
@@ -23,6 +24,7 @@ BUDGETS = [128, 200, 400, 1_000, 2_500, 8_000]
 ACTIONS = [
     *["ask", "answer", "use_tools", "memo"] * 4,
     *["orphan", "remind", "pin", "unpin", "configure", "rewind", "recall", "restart", "summarise", "report", "edit"],
+    "mark",
 ]
 
 
@@ -153,6 +155,15 @@ class Application:
             self.history[0] = system(self.text())
             self.bench.sync(self.history)
 
+    def mark(self):
+        """Moves `cache_control` to a recent message."""
+        self.history = [unmarked(message) for message in self.history]
+        recent = [at for at, message in enumerate(self.history) if isinstance(message.get("content"), list)][-3:]
+        if recent:
+            *parts, last = self.history[at := self.rng.choice(recent)]["content"]
+            self.history[at] = self.history[at] | {"content": [*parts, last | {"cache_control": {"type": "ephemeral"}}]}
+            self.bench.sync(self.history)
+
     def restart(self):
         self.bench.journal = self.bench.reloaded()
 
@@ -172,8 +183,9 @@ class Application:
         assert not validator.faults(messages)
         assert validator.tokens * window.scale + window.overhead * bool(messages) <= context.tokens + 1
         assert context.tokens <= context.budget
+        assert text_of(messages).count("cache_control") <= 1, "marks do not pile up"
         self.check_thinking(messages, for_good=not query)
-        if window.space >= 350:
+        if window.space >= 250:
             self.check_what_matters(messages)
         if not query and ORPHAN_HEADING not in text_of(messages):
             assert neighbours(messages) <= neighbours(self.history), "no new neighbours of one role"
@@ -195,7 +207,8 @@ class Application:
         for at, message in enumerate(messages):
             content = message.get("content")
             if isinstance(content, list) and (seal := content[0].get("signature")):
-                assert messages[:at] == self.prefixes[seal], "signed thinking stays only with its own prefix"
+                prefix = self.prefixes[seal]
+                assert [*map(comparable, messages[:at])] == [*map(comparable, prefix)], "thinking needs its own prefix"
                 assert seal not in self.dropped, "and never comes back"
                 present.add(seal)
         if for_good:
@@ -214,6 +227,10 @@ class Application:
                 assert text_of(text)[1:-1] in shown, "a pin is whole"
         if window.space >= 1_000 and not self.broken and readings and readings[-1].results:
             assert readings[-1].results[-1].text.split(" ")[0] in shown, "the model sees a fresh result"
+
+
+def unmarked(message):
+    return json.loads(text_of(message).replace(', "cache_control": {"type": "ephemeral"}', ""))
 
 
 def neighbours(messages):
