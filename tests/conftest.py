@@ -1,14 +1,16 @@
 """Fixtures that run the real thing: a daemon in a child process, a client on its socket, a model on loopback."""
 
 import contextlib
+import itertools
 import os
-import uuid
 
 import pytest
 
 from recentd import protocol
 from recentd.scripts.process import DaemonProcess
 from tests.postgres import postgres, postgres_url  # noqa: F401
+
+_names = itertools.count(100_000)
 
 
 def pytest_configure():
@@ -39,8 +41,8 @@ def client(daemon):
 
 @pytest.fixture
 def name():
-    """A conversation name that no other test has."""
-    return f"test-{uuid.uuid4().hex[:12]}"
+    """A conversation name that no other test has. All cost the same tokens, so a test that says one is repeatable."""
+    return f"test-{next(_names)}"
 
 
 @pytest.fixture

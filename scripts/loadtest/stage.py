@@ -5,6 +5,7 @@ import contextlib
 import subprocess
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import attrs
 import click
@@ -36,6 +37,7 @@ class Stage:
     _began: float = 0.0
     _model_faults: list[Outage | Slow] = attrs.Factory(list)
     _killed: set[DaemonProcess] = attrs.Factory(set)
+    _database: asyncio.Lock = attrs.Factory(asyncio.Lock)  # a daemon refuses to start while it is away
 
     def begin(self) -> None:
         self._set_model()
@@ -57,7 +59,7 @@ class Stage:
             await asyncio.to_thread(self._set_model)
         else:
             with self._interruption():
-                await (self._kill(fault) if isinstance(fault, Kill) else asyncio.to_thread(self._restart_database))
+                await (self._kill(fault) if isinstance(fault, Kill) else self._restart_database())
         self.marks.append(Mark(fault.kind, round(start, 3), round(self.now(), 3)))
 
     def dead(self) -> list[DaemonProcess]:
@@ -90,13 +92,16 @@ class Stage:
         self._killed.add(daemon)
         await asyncio.to_thread(daemon.kill)
         await self._endure(fault.seconds)
-        await asyncio.to_thread(daemon.start)
+        async with self._database:
+            await asyncio.to_thread(daemon.start)
         self._killed.remove(daemon)
 
-    def _restart_database(self) -> None:
+    async def _restart_database(self) -> None:
         assert self.restart_command
+        restart = partial(subprocess.run, self.restart_command, shell=True, check=True, stdout=subprocess.DEVNULL)
         try:
-            subprocess.run(self.restart_command, shell=True, check=True, timeout=PATIENCE, stdout=subprocess.DEVNULL)
+            async with self._database:
+                await asyncio.to_thread(restart, timeout=PATIENCE)
         except subprocess.SubprocessError as error:
             raise click.ClickException(f"--restart-command failed: {error}") from None
 

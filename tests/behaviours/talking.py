@@ -7,7 +7,7 @@ import time
 
 BUDGET = 1_000
 PATIENCE = 30  # seconds, after which a test fails instead of hanging
-_numbers = itertools.count(1)
+_numbers = itertools.count(100_000)  # of equal tokens, whatever ran before
 
 
 def exchange(chat, words=30):
