@@ -36,19 +36,10 @@ class Group(Struct, frozen=True, gc=False):
     shown: tuple[bytes, ...]  # as the model gets it
     tokens: int
     size: int
+    first: int  # seqs
+    last: int
+    is_round: bool
     open: bool = False  # the newest round, with results still to come
-
-    @property
-    def first(self) -> int:
-        return self.items[0].entry.seq
-
-    @property
-    def last(self) -> int:
-        return self.items[-1].entry.seq
-
-    @property
-    def is_round(self) -> bool:
-        return self.items[0].role == "assistant"
 
     def may_take(self, item: Item) -> bool:
         """Whether `item`, coming next, could belong to this group or close it."""
@@ -90,7 +81,8 @@ def grouped(items: Sequence[Item]) -> list[Group]:
             group = _group_at(items, start)
         else:
             entry = head.entry
-            group = Group((head,), (entry.message,), entry.tokens, len(entry.message))
+            is_round = head.role == "assistant"
+            group = Group((head,), (entry.message,), entry.tokens, len(entry.message), entry.seq, entry.seq, is_round)
         groups.append(group)
         start += len(group.items)
     return groups
@@ -133,6 +125,9 @@ def _group_at(items: Sequence[Item], start: int) -> Group:
         tuple(item.entry.message for item in shown),
         sum(item.entry.tokens for item in shown),
         sum(len(item.entry.message) for item in shown),
+        members[0].entry.seq,
+        members[-1].entry.seq,
+        is_round=members[0].role == "assistant",
         open=bool(missing) and not closed,
     )
 

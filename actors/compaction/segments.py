@@ -31,14 +31,14 @@ class Piece(Struct, frozen=True, gc=False):
 
 def block(tag: str, text: str, most: int) -> Piece:
     """`text` between tags, in at most `most` tokens."""
-    body, tokens = _fitted(text, most - _BLOCK_TOKENS)
-    return Piece(f"<{tag}>\n{body}\n</{tag}>\n", tokens + _BLOCK_TOKENS)
+    return _tagged(tag, *_fitted(text, most - _BLOCK_TOKENS))
 
 
 def blocks(tag: str, text: str, most: int) -> list[Piece]:
     """All of `text`, in as many blocks of at most `most` tokens as that takes."""
-    if count(_quoted(text)) <= most - _BLOCK_TOKENS:
-        return [block(tag, text, most)]
+    body = _quoted(text)
+    if (tokens := count(body)) <= most - _BLOCK_TOKENS:
+        return [_tagged(tag, body, tokens)]
     middle = text.rfind("\n", len(text) // 4, len(text) // 2) + 1 or len(text) // 2
     return blocks(tag, text[:middle], most) + blocks(tag, text[middle:], most)
 
@@ -101,6 +101,10 @@ def newest_first(notes: Sequence[str], room: int) -> list[Piece]:
         pieces.append(block("notes", text, share))
         room -= pieces[-1].tokens
     return pieces[::-1]
+
+
+def _tagged(tag: str, body: str, tokens: int) -> Piece:
+    return Piece(f"<{tag}>\n{body}\n</{tag}>\n", tokens + _BLOCK_TOKENS)
 
 
 def _cost(piece: Piece, time_before: str) -> int:

@@ -135,7 +135,10 @@ class Window(Struct, frozen=True, gc=False):
 
     @property
     def newest_round(self) -> int | None:
-        return next((at for at in range(len(self.groups) - 1, -1, -1) if self.groups[at].is_round), None)
+        for at in range(len(self.groups) - 1, -1, -1):
+            if self.groups[at].is_round:
+                return at
+        return None
 
     @property
     def unread(self) -> int:
