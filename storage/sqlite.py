@@ -1,5 +1,6 @@
 """SQLite: connections, transactions and the upkeep of the write-ahead log."""
 
+import functools
 import sqlite3
 import threading
 import time
@@ -29,6 +30,13 @@ _SHORT_WAIT_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 
 
+@functools.lru_cache(maxsize=256)
+def _with_values(sql: str, rows: int, columns: int) -> str:
+    before, _, after = ROWS.split(sql)
+    marks = f"({','.join('?' * columns)})"
+    return f"{before}VALUES {','.join([marks] * rows)}{after}"
+
+
 class _Session:
     postgres = False
 
@@ -53,16 +61,12 @@ class _Session:
 
     def batch(self, sql: str, rows: Sequence[Row]) -> list[Row]:
         # One statement for many rows, because each step of sqlite3 gives up the GIL and then has to queue for it.
-        results: list[Row] = []
-        if rows:
-            before, _, after = ROWS.split(sql)
-            marks = f"({','.join('?' * len(rows[0]))})"
-            most = _MAX_PARAMETERS // len(rows[0])
-            for start in range(0, len(rows), most):
-                part = rows[start : start + most]
-                values = ",".join([marks] * len(part))
-                results += self.execute(f"{before}VALUES {values}{after}", *chain.from_iterable(part))
-        return results
+        if not rows:
+            return []
+        most = _MAX_PARAMETERS // len(rows[0])
+        if len(rows) > most:
+            return [row for start in range(0, len(rows), most) for row in self.batch(sql, rows[start : start + most])]
+        return self.execute(_with_values(sql, len(rows), len(rows[0])), *chain.from_iterable(rows))
 
     def lock(self, names: Collection[str], conversations: Collection[int]) -> None:
         """The transaction already holds the whole database."""

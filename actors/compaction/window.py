@@ -5,6 +5,7 @@ A Window is immutable. A change gives a new one, which the conversation adopts o
 
 import math
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ KEPT_SHARE = 5  # the task and the newest request each get a fifth of the room
 _PIN_FRAMING = 8
 _UNREAD_OPENERS = 4
 _BRIDGE = pack(ACKNOWLEDGEMENT)
+_TOKENS = attrgetter("tokens")
 
 
 class Window(Struct, frozen=True, gc=False):
@@ -54,11 +56,14 @@ class Window(Struct, frozen=True, gc=False):
 
     @property
     def limit(self) -> int:
-        return int((self.policy.budget - self.overhead) / self.scale)
+        policy, calibration = self.policy, self.settings.calibration
+        if calibration:
+            return int((policy.budget - calibration.offset) / calibration.scale)
+        return int((policy.budget - policy.overhead) / policy.token_scale)
 
     @property
     def system_tokens(self) -> int:
-        return sum([entry.tokens for entry in self.system]) if self.system else 0
+        return sum(map(_TOKENS, self.system)) if self.system else 0
 
     @property
     def used(self) -> int:
