@@ -1,26 +1,37 @@
 """LangChain agent middleware that stands in for `SummarizationMiddleware`."""
 
 import os
-import uuid
+import weakref
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Any, NotRequired
 from urllib.parse import quote
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
 from langchain.agents.middleware.types import PrivateStateAttr
+from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime
 from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
 
-from recentd.protocol import AsyncClient, AsyncConversation, Client, Conflict, history_tools
-from recentd.protocol.adapters.langchain_messages import Translation
+from recentd.protocol import AsyncClient, AsyncConversation, Client, Conflict, NotFound, history_tools
+from recentd.protocol.adapters.langchain_messages import Translation, following
+from recentd.protocol.adapters.overhead import overhead
+from recentd.protocol.adapters.scratch import discard, scratch_name, sweep
 from recentd.protocol.client.blocking import finish
+from recentd.protocol.client.operations import Operations
 
 _ATTEMPTS = 5
 
 
+class _RunName(str):
+    """Unlike a plain `str`, it can have a finalizer."""
+
+    finalizer: "weakref.finalize[Any, _RunName]"
+
+
 class _State(AgentState[Any]):
-    recentd_run: NotRequired[Annotated[str, PrivateStateAttr]]  # names the conversation of a run without a thread
+    recentd_run: NotRequired[Annotated[str, PrivateStateAttr]]  # the conversation of a run without a thread
 
 
 class RecentdMiddleware(AgentMiddleware[_State, Any, Any]):
@@ -47,10 +58,10 @@ class RecentdMiddleware(AgentMiddleware[_State, Any, Any]):
         self.tools = [self._tool(definition) for definition in history_tools("responses")] if tools else []
 
     def before_agent(self, state: _State, runtime: object) -> dict[str, Any] | None:
-        return None if _thread() is not None else {"recentd_run": uuid.uuid4().hex}
+        return finish(self._begin(self._client.core))
 
     async def abefore_agent(self, state: _State, runtime: object) -> dict[str, Any] | None:
-        return self.before_agent(state, runtime)
+        return await self._begin(self._async_client)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -63,18 +74,25 @@ class RecentdMiddleware(AgentMiddleware[_State, Any, Any]):
         return await handler(await self._fit(self._async_client.conversation(self._name(request.state)), request))
 
     def after_agent(self, state: _State, runtime: object) -> None:
-        if _thread() is None:
-            self._client.conversation(self._name(state)).delete()
+        finish(_end(self._client.conversation(self._name(state)).core, state))
 
     async def aafter_agent(self, state: _State, runtime: object) -> None:
-        if _thread() is None:
-            await self._async_client.conversation(self._name(state)).delete()
+        await _end(self._async_client.conversation(self._name(state)), state)
+
+    async def _begin(self, client: Operations) -> dict[str, Any] | None:
+        if _thread() is not None:
+            return None
+        prefix = f"{self._prefix}/run/"
+        await sweep(client, prefix)
+        name = _RunName(scratch_name(prefix))
+        # No hook is called when a run raises or is abandoned, but its state is released.
+        name.finalizer = weakref.finalize(name, discard, self._client.socket, str(name))
+        return {"recentd_run": name}
 
     async def _fit(self, chat: AsyncConversation, request: ModelRequest[Any]) -> ModelRequest[Any]:
         system = [request.system_message] if request.system_message else []
         translation = Translation([*system, *request.messages])
-        if self._policy:
-            await chat.configure(**self._policy)
+        await chat.configure(**self._policy | {"overhead": overhead(_schemas(request), self._policy)})
         for _ in range(_ATTEMPTS):
             context = await chat.sync(translation.messages)
             # While this call waited for a summary, a parallel branch of the thread may have synced its own list.
@@ -86,7 +104,7 @@ class RecentdMiddleware(AgentMiddleware[_State, Any, Any]):
     def _name(self, state: Mapping[str, Any]) -> str:
         thread = _thread()
         if thread is None:
-            return f"{self._prefix}/run/{state['recentd_run']}"
+            return str(state["recentd_run"])
         name = self._prefix + thread.replace("%", "%25").replace("/", "%2F")
         # An agent inside another graph shares the thread's id, but not always its messages.
         *parents, _ = get_config()["configurable"].get("checkpoint_ns", "").split("|")
@@ -108,6 +126,32 @@ class RecentdMiddleware(AgentMiddleware[_State, Any, Any]):
             name=name, description=definition["description"], args_schema=definition["parameters"], func=run,
             coroutine=arun,
         )  # fmt: skip
+
+
+async def _end(chat: AsyncConversation, state: Mapping[str, Any]) -> None:
+    if _thread() is None:
+        await chat.delete()
+        state["recentd_run"].finalizer.detach()
+        return
+    # Not a sync: the state lacks the system prompt, and whatever other middleware did to the request.
+    try:
+        seq = (await chat.status()).gauge.seq
+    except NotFound:
+        return
+    for last in (await chat.history(after=max(0, seq - 1), limit=1)).entries:
+        if rest := following(last.message, last.seq, state["messages"]):
+            await chat.append(rest)
+
+
+def _schemas(request: ModelRequest[Any]) -> list[object]:
+    schemas: list[object] = [
+        tool if isinstance(tool, dict) else convert_to_openai_tool(tool)
+        for tool in request.tools
+        if not (tool if isinstance(tool, dict) else tool.extras or {}).get("defer_loading")
+    ]
+    if request.response_format:
+        schemas += [spec.json_schema for spec in ToolStrategy(request.response_format.schema).schema_specs]
+    return schemas
 
 
 def _thread() -> str | None:

@@ -7,6 +7,7 @@ back to its original, so the model gets that very object unless the daemon had t
 import json
 import zlib
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, SystemMessage, ToolMessage, convert_to_messages
@@ -23,12 +24,12 @@ _CALL_BLOCKS = frozenset({"tool_use", "tool_call", "function_call", "custom_tool
 class Translation:
     """One list of messages, on its way to the daemon and back."""
 
-    def __init__(self, originals: Sequence[BaseMessage]) -> None:
+    def __init__(self, originals: Sequence[BaseMessage], first: int = 1) -> None:
         self.messages = [_to_chat(original) for original in originals]
         self._by_label: dict[str, tuple[Message, BaseMessage]] = {}
         for index, packed in enumerate(pack_messages(list(map(comparable, self.messages)))):
             # Not LangChain's id, which is new in each run for a caller who passes the whole history as dicts.
-            label = self.messages[index]["id"] = f"{index + 1}-{zlib.crc32(packed):x}"
+            label = self.messages[index]["id"] = f"{index + first}-{zlib.crc32(packed):x}"
             self._by_label[label] = self.messages[index], originals[index]
 
     def owns(self, fitted: Sequence[Message]) -> bool:
@@ -39,6 +40,15 @@ class Translation:
             return convert_to_messages([fitted])[0]
         sent, original = self._by_label[fitted["id"]]
         return original if fitted == sent else _edited(original, sent, fitted)
+
+
+def following(last: Message, seq: int, originals: Sequence[BaseMessage]) -> list[Message]:
+    """What `originals` hold after the stored message `last`, labelled as a later sync will label it."""
+    backwards = range(len(originals) - 1, -1, -1)
+    ends = (at + 1 for at in backwards if Translation([originals[at]], seq).messages[0]["id"] == last.get("id"))
+    # Other middleware may have shown the model a last message that the state does not hold.
+    replies = (at for at in backwards if isinstance(originals[at], AIMessage))
+    return Translation(originals[next(chain(ends, replies), len(originals)) :], seq + 1).messages
 
 
 def _to_chat(original: BaseMessage) -> Message:

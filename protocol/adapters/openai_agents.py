@@ -1,24 +1,45 @@
 """A `Session` for the OpenAI Agents SDK."""
 
 import asyncio
-import uuid
+import dataclasses
+import inspect
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from agents import FunctionTool, SessionSettings, Tool, TResponseInputItem
+from agents import (
+    Agent,
+    FunctionTool,
+    RunConfig,
+    Runner,
+    RunResult,
+    RunResultStreaming,
+    RunState,
+    SessionSettings,
+    Tool,
+    TResponseInputItem,
+)
 from agents.run import CallModelData, ModelInputData
 
-from recentd.protocol import AsyncClient, Conflict, ConversationStatus, HistoryEntry, NotFound, history_tools
+from recentd.protocol import AsyncClient, CannotFit, Conflict, ConversationStatus, HistoryEntry, NotFound, history_tools
+from recentd.protocol.adapters.openai_agents_schemas import beside_input
+from recentd.protocol.adapters.overhead import overhead
+from recentd.protocol.adapters.scratch import scratch_name, sweep
 from recentd.protocol.client.packing import pack_messages
 from recentd.protocol.messages import read
+
+Input = str | list[TResponseInputItem] | RunState[Any]
+
+_SCRATCH = "agents-scratch-"
+_log = logging.getLogger(__name__)
 
 
 class RecentdSession:
     """Keeps an agent's items in the conversation `session_id`. `policy` takes the keys of `configure`.
 
-    The Runner reads a session once a run and then adds to what it read. Pass `fit` as the run's
-    `call_model_input_filter`, so that the new input and every tool result count toward the budget too.
+    The Runner reads a session once a run and then adds to what it read. So start runs with `run` or
+    `run_streamed`, which fit every model call.
     """
 
     session_settings: SessionSettings | None = None
@@ -29,7 +50,16 @@ class RecentdSession:
         self.conversation = self._client.conversation(session_id)
         self._policy = policy
         self._configured = not policy
+        self._warn_unfitted = True
         self._runners_view: list[object] | None = None  # the outline of what a Runner last read, and added since
+
+    async def run(self, agent: Agent[Any], input: Input, **options: Any) -> RunResult:
+        """`Runner.run` on this session, with every model call fitted."""
+        return await Runner.run(agent, input, **self._fitting(options))
+
+    def run_streamed(self, agent: Agent[Any], input: Input, **options: Any) -> RunResultStreaming:
+        """`Runner.run_streamed` on this session, with every model call fitted."""
+        return Runner.run_streamed(agent, input, **self._fitting(options))
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """The fitted context; with `limit`, the last stored items exactly, which the SDK uses to check its writes."""
@@ -40,7 +70,12 @@ class RecentdSession:
             items: list[Any] = [entry.message async for entry in entries]
             return items[-limit:]
         await self._configure()
-        items = (await self.conversation.context()).messages
+        await sweep(self._client, _SCRATCH)
+        try:
+            items = (await self.conversation.context()).messages
+        except CannotFit:  # perhaps only with an earlier agent's tools
+            await self.conversation.configure(overhead=self._policy.get("overhead"))
+            items = (await self.conversation.context()).messages
         self._runners_view = _outline(items)
         return items
 
@@ -50,6 +85,9 @@ class RecentdSession:
             await self.conversation.append(items)
             if self._runners_view is not None:
                 self._runners_view += _outline(items)
+                if self._warn_unfitted and any(read(dict(item)).role == "assistant" for item in items):
+                    self._warn_unfitted = False
+                    _log.warning("this run's model calls can exceed the budget; start it with RecentdSession.run")
 
     async def pop_item(self) -> TResponseInputItem | None:
         self._runners_view = None
@@ -71,18 +109,35 @@ class RecentdSession:
     async def fit(self, call: CallModelData[Any]) -> ModelInputData:
         """For `RunConfig(call_model_input_filter=session.fit)`: fits the input of each model call of a run."""
         items = call.model_data.input
-        fitted = await self._fitted_in_place(items) or await self._fitted_apart(items)
+        self._warn_unfitted = False
+        beside = overhead(await beside_input(call), self._policy)
+        fitted = await self._fitted_in_place(items, beside) or await self._fitted_apart(items, beside)
         return ModelInputData(input=fitted, instructions=call.model_data.instructions)
 
     def tools(self) -> list[Tool]:
         """Tools with which the agent can search this session's past and read clipped items."""
         return [self._tool(definition) for definition in history_tools("responses")]
 
-    async def _fitted_in_place(self, items: list[Any]) -> list[Any] | None:
+    def _fitting(self, options: dict[str, Any]) -> dict[str, Any]:
+        config = options.get("run_config") or RunConfig()
+        if isinstance(config, dict):
+            config = RunConfig(**config)
+        theirs = config.call_model_input_filter
+
+        async def fit_last(call: CallModelData[Any]) -> ModelInputData:
+            data = theirs(call) if theirs else call.model_data
+            return await self.fit(
+                dataclasses.replace(call, model_data=await data if inspect.isawaitable(data) else data)
+            )
+
+        return options | {"session": self, "run_config": dataclasses.replace(config, call_model_input_filter=fit_last)}
+
+    async def _fitted_in_place(self, items: list[Any], beside: int) -> list[Any] | None:
         """The session's own context, if `items` are the session's."""
         view = self._runners_view
         if view is None or _outline(items[: len(view)]) != view:
             return None
+        await self.conversation.configure(overhead=beside)
         context = await self.conversation.context()
         # A streamed run stores its new input only after this filter.
         if unstored := items[len(view) :]:
@@ -93,13 +148,14 @@ class RecentdSession:
                 return None
         return context.messages + unstored
 
-    async def _fitted_apart(self, items: list[Any]) -> list[Any]:
+    async def _fitted_apart(self, items: list[Any], beside: int) -> list[Any]:
         """For what the session does not hold: a handoff filtered it, or it is a nested agent's or a resumed run's."""
         status = await self._status()
         policy = {**status.choices, "token_scale": status.scale} if status else self._policy
-        scratch = self._client.conversation(f"agents-scratch-{uuid.uuid4().hex}")
+        scratch = self._client.conversation(scratch_name(_SCRATCH))
         try:
-            await scratch.configure(**{**policy, "auto": False})  # a summary would be thrown away with it
+            # A summary would be thrown away with it.
+            await scratch.configure(**{**policy, "overhead": beside, "auto": False})
             return (await scratch.turn(items)).messages
         finally:
             await asyncio.shield(scratch.delete())
@@ -112,7 +168,11 @@ class RecentdSession:
 
     async def _configure(self) -> None:
         if not self._configured:
-            await self.conversation.configure(**self._policy)
+            # Lowering the overhead that `fit` set would lay the window out anew for each session object.
+            status = await self._status() if "overhead" in self._policy else None
+            given: Any = self._policy.get("overhead") or 0
+            kept = {"overhead": max(given, status.policy.overhead)} if status else {}
+            await self.conversation.configure(**self._policy | kept)
             self._configured = True
 
     async def _status(self) -> ConversationStatus | None:

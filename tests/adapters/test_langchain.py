@@ -1,14 +1,20 @@
 import asyncio
+import gc
 import itertools
+import json
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, convert_to_openai_messages
 from langchain_core.tools import tool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, MessagesState, StateGraph
 
-from recentd.actors.compaction.tokens import count_message
+from recentd.actors.compaction.tokens import count, count_message
+from recentd.protocol.adapters import scratch
 from recentd.protocol.adapters.langchain import RecentdMiddleware
 from recentd.protocol.adapters.langchain_messages import Translation
 from recentd.protocol.messages import read
@@ -47,11 +53,11 @@ def ask(request):
 
 @pytest.fixture
 def build(daemon, name):
-    def build(respond, checkpointer=None, **options):
+    def build(respond, checkpointer=None, outer=(), own_tools=(fetch,), **options):
         model = ScriptedChatModel(respond=respond)
         middleware = RecentdMiddleware(daemon.socket, prefix=f"{name}-", **{"budget": BUDGET, **options})
         agent = create_agent(
-            model, [fetch], system_prompt="Be brief.", middleware=[middleware], checkpointer=checkpointer
+            model, own_tools, system_prompt="Be brief.", middleware=[*outer, middleware], checkpointer=checkpointer
         )
         return agent, model.prompts
 
@@ -168,7 +174,7 @@ def test_a_history_that_is_passed_whole_each_time_is_stored_once(build, client, 
         agent.invoke({"messages": history}, {"configurable": {"thread_id": "t"}})
         history.append({"role": "assistant", "content": "Noted."})
     chat = client.conversation(f"{name}-t")
-    assert (len(chat.history().entries), chat.history(displaced=True).entries) == (6, [])
+    assert (len(chat.history().entries), chat.history(displaced=True).entries) == (7, [])
 
 
 def test_going_back_to_an_earlier_checkpoint_forgets_what_came_after(build):
@@ -189,3 +195,69 @@ def test_an_agent_inside_a_graph_has_one_conversation_of_its_own(build, client, 
     for number in range(2):
         ask(graph, [HumanMessage(f"Question {number}", id=f"m{number}")], "t")
     assert client.list(name) == [f"{name}-t/inner/m0"]
+
+
+def test_a_runs_last_reply_is_stored_at_once_and_only_once(build, ask, client, name):
+    agent, _ = build(fetch_then_answer, InMemorySaver())
+    chat = client.conversation(f"{name}-t")
+    for runs in (1, 2):
+        ask(agent, "Again", "t")
+        entries = chat.history().entries
+        assert (len(entries), entries[-1].message["content"]) == (1 + 4 * runs, "Done.")
+    assert chat.history(displaced=True).entries == []
+
+
+def test_the_last_reply_is_stored_when_other_middleware_adds_to_the_request(build, client, name):
+    @wrap_model_call
+    def remind(request, handler):
+        return handler(request.override(messages=[*request.messages, HumanMessage("Be kind.")]))
+
+    agent, _ = build(lambda messages: AIMessage("Done."), outer=[remind])
+    agent.invoke({"messages": "Go"}, {"configurable": {"thread_id": "t"}})
+    stored = [entry.message["content"] for entry in client.conversation(f"{name}-t").entries()]
+    assert stored == ["Be brief.", "Go", "Be kind.", "Done."]
+
+
+@pytest.mark.parametrize(
+    ("respond", "error"),
+    [
+        (lambda messages: 1 / 0, ZeroDivisionError),
+        (lambda messages: calling("fetch", words=4), GraphRecursionError),
+    ],
+)
+def test_a_run_without_a_thread_that_raises_leaves_nothing(build, ask, client, name, respond, error):
+    agent, prompts = build(respond)
+    with pytest.raises(error):
+        ask(agent.with_config(recursion_limit=6), "A secret", None)
+    gc.collect()
+    assert prompts
+    assert client.list(name) == []
+
+
+def test_a_run_sweeps_up_after_a_killed_process(build, ask, client, name, monkeypatch):
+    names = [scratch.scratch_name(f"{name}-/run/"), f"{name}-/run/mine"]
+    for each in names:
+        client.conversation(each).append({"role": "user", "content": "A secret"})
+    agent, _ = build(fetch_then_answer)
+    ask(agent, "Go", None)
+    assert client.list(name) == names
+    monkeypatch.setattr(scratch, "ABANDONED_SECONDS", -1)
+    ask(agent, "Go", None)
+    assert client.list(name) == names[1:]
+
+
+def test_tool_schemas_count_toward_the_budget_beside_the_callers_overhead(build):
+    wordy = fetch.model_copy(update={"description": "Fetches a page from the archive. " * 60})
+    deferred = {"name": "rare", "description": "Not sent. " * 1_000, "defer_loading": True}
+    agent, prompts = build(fetch_then_answer, InMemorySaver(), own_tools=[wordy, deferred], overhead=100)
+    for number in range(6):
+        agent.invoke({"messages": f"Question {number}"}, {"configurable": {"thread_id": "t"}})
+    assert max(map(tokens, prompts)) + count(json.dumps(convert_to_openai_tool(wordy))) + 100 <= BUDGET
+
+
+def test_an_output_schema_counts_toward_the_budget(daemon, client, name):
+    schema = {"title": "Verdict", "type": "object", "description": "The verdict in full. " * 40, "properties": {}}
+    model = ScriptedChatModel(respond=lambda messages: calling("Verdict"))
+    agent = create_agent(model, response_format=schema, middleware=[RecentdMiddleware(daemon.socket, prefix=name)])
+    agent.invoke({"messages": "Go"}, {"configurable": {"thread_id": "t"}})
+    assert client.conversation(f"{name}t").configure().overhead >= count(json.dumps(schema))

@@ -1,13 +1,16 @@
 import asyncio
+import dataclasses
 
 import agents
 import pytest
 from agents import Agent, RunConfig, Runner, function_tool, handoff
 from agents.extensions.handoff_filters import remove_all_tools
+from agents.run import ModelInputData
 from agents.testing import ScriptedModel, assistant_message, function_call
 
-from recentd.actors.compaction.tokens import count_message
-from recentd.protocol import AsyncClient
+from recentd.actors.compaction.tokens import count, count_message
+from recentd.protocol import AsyncClient, CannotFit
+from recentd.protocol.adapters import scratch
 from recentd.protocol.adapters.openai_agents import RecentdSession
 from recentd.protocol.messages import read
 
@@ -46,10 +49,9 @@ def session(daemon, name):
 @pytest.fixture(params=["run", "run_streamed"])
 def ask(request, session):
     async def run(agent, text):
-        options = {"session": session, "run_config": RunConfig(call_model_input_filter=session.fit), "max_turns": 30}
         if request.param == "run":
-            return await Runner.run(agent, text, **options)
-        result = Runner.run_streamed(agent, text, **options)
+            return await session.run(agent, text, max_turns=30)
+        result = session.run_streamed(agent, text, max_turns=30)
         async for _ in result.stream_events():
             pass
         return result
@@ -76,7 +78,7 @@ def test_items_are_added_read_popped_and_cleared(session):
     asyncio.run(main())
 
 
-def test_the_runner_gets_a_fitted_history_and_every_item_is_stored_once(session, chat):
+def test_the_runner_gets_a_fitted_history_and_every_item_is_stored_once(session, chat, caplog):
     model = ScriptedModel(step for number in range(10) for step in (fetching(number), answering(number)))
 
     async def main():
@@ -86,12 +88,13 @@ def test_the_runner_gets_a_fitted_history_and_every_item_is_stored_once(session,
     asyncio.run(main())
     stored = [entry.message for entry in chat.entries()]
     assert len(stored) == 40
+    assert caplog.text.count("can exceed the budget") == 1
     assert tokens(stored) > 2 * BUDGET
     assert all(tokens(call.input[:-1]) <= BUDGET for call in model.calls[::2])
     assert all(ids(call.input, "function_call") == ids(call.input, "function_call_output") for call in model.calls)
 
 
-def test_with_the_filter_a_long_run_and_a_huge_input_fit_too(ask, chat):
+def test_a_long_run_and_a_huge_input_fit(ask, chat, caplog):
     model = ScriptedModel([*map(fetching, range(12)), answering(0), answering(1)])
     agent = Agent("a", model=model, tools=[fetch])
     ask(agent, "Survey the river.")
@@ -103,6 +106,7 @@ def test_with_the_filter_a_long_run_and_a_huge_input_fit_too(ask, chat):
     assert "A long question." in read(model.last_call.input[-1]).text
     stored = [entry.message for entry in chat.entries()]
     assert (len(stored), stored[-2]["content"]) == (28, "A long question. " * 2_000)
+    assert "can exceed the budget" not in caplog.text
 
 
 def test_an_ordinary_run_is_fitted_by_the_sessions_own_window(ask, session, monkeypatch):
@@ -131,3 +135,55 @@ def test_the_agent_can_search_its_own_past(session, ask):
     ask(agent, "My locker code is 4711.")
     ask(agent, "What was the code?")
     assert "4711" in model.last_call.input[-1]["output"]
+
+
+def test_the_callers_own_filter_runs_first_and_its_result_is_fitted(session):
+    def add_notes(call):
+        return ModelInputData([*call.model_data.input, {"role": "user", "content": "A note. " * 2_000}], "Be kind.")
+
+    model = ScriptedModel([answering(0)])
+    asyncio.run(session.run(Agent("a", model=model), "Go", run_config=RunConfig(call_model_input_filter=add_notes)))
+    assert "A note." in read(model.last_call.input[-1]).text
+    assert tokens(model.last_call.input) <= BUDGET
+
+
+@pytest.mark.parametrize("part", ["instructions", "tools", "handoffs", "output_type"])
+def test_instructions_and_schemas_count_toward_the_budget(ask, part):
+    text = "Fetch a page from the archive. " * 70
+    parts = {
+        "instructions": text,
+        "tools": [
+            dataclasses.replace(fetch, description=text),
+            dataclasses.replace(fetch, name="off", description=text, is_enabled=False),
+        ],
+        "handoffs": [Agent("b", handoff_description=text)],
+        "output_type": dataclasses.make_dataclass("Verdict", [], namespace={"__doc__": text}),
+    }
+    model = ScriptedModel([[assistant_message('{"response": {}}')]])
+    ask(Agent("a", model=model, **{part: parts[part]}), "A long question. " * 200)
+    assert tokens(model.last_call.input) + count(text) <= BUDGET
+
+
+def test_an_agent_that_left_no_room_does_not_block_the_next(ask):
+    model = ScriptedModel([answering(0), answering(1)])
+    ask(Agent("a", model=model), "Go")
+    with pytest.raises(CannotFit):
+        ask(Agent("a", model=model, instructions="Be brief. " * 1_000), "Go")
+    assert ask(Agent("a", model=model), "Go").final_output == "Answer 1"
+
+
+def test_a_new_session_object_keeps_the_overhead_that_was_counted(daemon, chat):
+    def session():
+        return RecentdSession(chat.name, AsyncClient(daemon.socket), overhead=100)
+
+    asyncio.run(session().run(Agent("a", model=ScriptedModel([answering(0)]), tools=[fetch]), "Go"))
+    counted = chat.configure().overhead
+    asyncio.run(session().get_items())
+    assert chat.configure().overhead == counted > 100
+
+
+def test_a_run_sweeps_up_after_a_killed_process(ask, client, monkeypatch):
+    client.conversation(scratch.scratch_name("agents-scratch-")).append({"role": "user", "content": "A secret"})
+    monkeypatch.setattr(scratch, "ABANDONED_SECONDS", -1)
+    ask(Agent("a", model=ScriptedModel([answering(0)])), "Go")
+    assert client.list("agents-scratch-") == []
