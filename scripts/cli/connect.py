@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -12,11 +13,26 @@ from recentd.protocol.replies import Listing, Names
 
 T = TypeVar("T")
 
-socket_option = click.option(
-    "--socket", metavar="PATH", envvar="RECENTD_SOCKET", show_envvar=True, help="The daemon's socket."
-)
 json_option = click.option("--json", "json_output", is_flag=True, help="Print JSON.")
 prefix_option = click.option("--prefix", default="", help="Only conversations whose names start with this.")
+
+
+def socket_option(command: Callable[..., T]) -> Callable[..., T]:
+    """Adds `--socket` and `--config`, and calls the command with the `socket` that `recentd serve` would take."""
+
+    @click.option("--socket", metavar="PATH", envvar="RECENTD_SOCKET", show_envvar=True, help="The daemon's socket.")
+    @click.option("--config", metavar="FILE", envvar="RECENTD_CONFIG", show_envvar=True, help="The daemon's TOML file.")
+    @functools.wraps(command)
+    def located(*args: Any, socket: str | None, config: str | None, **values: Any) -> T:
+        if "" in (socket, config):  # an unset shell variable must not quietly mean another daemon
+            raise click.UsageError("--socket and --config need a path")
+        if config and not socket:
+            from recentd.scripts.cli.options import socket_in  # most commands need not pay for this import
+
+            socket = socket_in(Path(config))
+        return command(*args, socket=socket, **values)
+
+    return located
 
 
 def with_client(command: Callable[..., T]) -> Callable[..., T]:

@@ -60,6 +60,14 @@ def config_options(command: Callable[..., T]) -> Callable[..., T]:
     )(decorated)
 
 
+def socket_in(file: Path) -> str | None:
+    try:
+        socket = _read_file(file.expanduser()).get("socket")
+    except StartupError as error:
+        raise click.ClickException(str(error)) from None
+    return str(socket) if socket else None
+
+
 def _parameter_type(field: "attrs.Attribute[Any]") -> click.ParamType[Any]:
     if get_origin(field.type) is Literal:
         return click.Choice(get_args(field.type))

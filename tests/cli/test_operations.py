@@ -101,3 +101,17 @@ def test_status_loads_none_of_the_daemons_libraries():
 def test_the_manual_lists_every_option():
     manual = (DOCS / "operations.md").read_text()
     assert [name for name in FIELDS if f"| `{name}` |" not in manual] == []
+
+
+def test_commands_use_the_socket_of_the_daemons_own_file(recentd, file, daemon, chat, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))  # so that the default socket is nobody's
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    chat.append(dialogue(1))
+    config = file(f'socket = "{daemon.socket}"', name="recentd.toml")
+    assert chat.name in recentd("list", "--config", config, on=None).out
+    monkeypatch.setenv("RECENTD_CONFIG", str(config))
+    assert chat.name in recentd("prune", "--older-than", "0s", "--dry-run", on=None).out
+    assert "need a path" in recentd("list", "--socket", "", on=None, status=2).err
+    config.write_text('sockte = "elsewhere"')
+    assert "did you mean 'socket'?" in recentd("list", on=None, status=1).err
+    assert chat.name in recentd("list").out
