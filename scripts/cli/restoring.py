@@ -68,18 +68,20 @@ class Restorer:
             return Restored(transcript.id, name, "imported", count)
 
         memos = chat.memos() if transcript.memos else []
+        choices = chat.status().choices
         if not _agrees(chat, memos, transcript):
+            if _left_paused(choices):  # the application has gone on from where an import was killed
+                _resume(chat, transcript)
             return None
         self.advance(min(stored.seq, count))
-        if stored.seq > count:
+        if stored.seq > count and not _left_paused(choices):
             return Restored(transcript.id, name, "unchanged", 0)
 
         # The same again, an import that was cut short, or a file that has grown.
         later = [memo for memo in transcript.memos if not memos or memo.covered > memos[-1].covered]
-        self._write(chat, msgspec.structs.replace(transcript, memos=later), stored.seq, chat.status().choices)
-        return Restored(
-            transcript.id, name, "extended" if later or stored.seq < count else "unchanged", count - stored.seq
-        )
+        self._write(chat, msgspec.structs.replace(transcript, memos=later), stored.seq, choices)
+        added = max(0, count - stored.seq)
+        return Restored(transcript.id, name, "extended" if later or added else "unchanged", added)
 
     def _write(self, chat: Conversation, transcript: Transcript, stored: int, choices: dict[str, Any]) -> None:
         with _policy_applied(chat, transcript, choices):
@@ -112,7 +114,7 @@ class Restorer:
 @contextmanager
 def _policy_applied(chat: Conversation, transcript: Transcript, choices: dict[str, Any]) -> Iterator[None]:
     """Sets the file's policy, unless the conversation has chosen its own."""
-    left_paused = choices.get("instructions") == _PAUSED["instructions"]
+    left_paused = _left_paused(choices)
     if choices and not left_paused:
         yield
     elif transcript.memos or left_paused:
@@ -120,11 +122,19 @@ def _policy_applied(chat: Conversation, transcript: Transcript, choices: dict[st
             chat.configure(**transcript.policy | _PAUSED)
             yield
         finally:
-            chat.configure(**{key: transcript.policy.get(key) for key in _PAUSED})
+            _resume(chat, transcript)
     else:
         if transcript.policy:
             chat.configure(**transcript.policy)
         yield
+
+
+def _left_paused(choices: dict[str, Any]) -> bool:
+    return choices.get("instructions") == _PAUSED["instructions"]
+
+
+def _resume(chat: Conversation, transcript: Transcript) -> None:
+    chat.configure(**{key: transcript.policy.get(key) for key in _PAUSED})
 
 
 def _agrees(chat: Conversation, memos: list[MemoEntry], transcript: Transcript) -> bool:

@@ -109,6 +109,17 @@ def test_an_import_that_lost_its_daemon_is_completed_by_the_next(recentd, file, 
     assert recentd("export", "--prefix", name).json_lines == [line]
 
 
+@pytest.mark.parametrize("imported", [40, 60])
+def test_the_next_import_turns_auto_back_on_though_the_conversation_has_gone_on(recentd, file, chat, imported):
+    line = whole(chat.name)
+    chat.configure(**line["policy"] | restoring._PAUSED)
+    chat.append(line["messages"][:imported])
+    chat.append(dialogue(2, "letter"))
+    recentd("import", file(line))
+    assert chat.status().choices == line["policy"]
+    assert stored(chat) == line["messages"][:imported] + dialogue(2, "letter")
+
+
 def test_a_conversation_larger_than_a_frame_goes_in_and_out(recentd, file, chat, tmp_path):
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 6_000_000}}
     messages = [{"role": ("user", "assistant")[n % 2], "content": [image]} for n in range(12)]
