@@ -2,8 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
+import trio
 from msgspec.structs import replace
 
 from recentd.actors import clock
@@ -25,12 +26,15 @@ _EVENTS: dict[JobOutcome, EventKind] = {
 
 
 class Compressor:
-    def __init__(self, journal: Journal, scheduler: Scheduler, launch: Callable[[Job], None]) -> None:
+    def __init__(
+        self, journal: Journal, scheduler: Scheduler, nursery: trio.Nursery, report: Callable[[Report], Awaitable[None]]
+    ) -> None:
         self.job: Job | None = None
         self.compacts: deque[tuple[Call, Compact]] = deque()  # the first is being served
         self._journal = journal
         self._scheduler = scheduler
-        self._launch = launch
+        self._nursery = nursery
+        self._report = report
         self._segments: dict[bytes, str] = {}  # kept for the backup of a failed job
         self._unfinished = (0, 0)  # the generation and range end of a failed `compact`
         self._successes_at_failure = math.inf  # the gate's count when the last job failed
@@ -57,7 +61,7 @@ class Compressor:
         if self.job is None:
             self._scheduler.rest(name)
         elif self._urgent:
-            self.job.hurry()
+            self.job.access.hurry()
 
     async def receive(self, report: Report) -> None:
         job, result = report.job, report.result
@@ -129,7 +133,7 @@ class Compressor:
         if through > window.covered and plan.foldable(window, through) and window.fits:
             await self.stop_job("cancelled")
             instructions = "\n".join(filter(None, (window.policy.instructions, request.instructions)))
-            self._begin("compact", through, instructions, request.detailed, call).hurry()
+            self._begin("compact", through, instructions, request.detailed, call).access.hurry()
             return
         ready = window.memo is not None and (window.memo_waits or through >= window.start) and window.fits
         try:
@@ -180,7 +184,7 @@ class Compressor:
         journal.backlog = True  # as its record will set it
         if not journal.services.store.shared:  # else once it has the lease
             job.announce()
-        self._launch(job)
+        self._nursery.start_soon(job.run, self._report)
         return job
 
     async def _merge(self, job: Job, memo: Memo) -> None:
@@ -228,9 +232,10 @@ class Compressor:
     def _is_own_fault(self, job: Job, error: Exception) -> bool:
         if isinstance(error, EndpointFault):
             # A request that keeps failing while others succeed is its conversation's fault after all.
-            alone = job.requests > 0 and not job.answers and self._scheduler.gate.successes > self._successes_at_failure
+            others_answered = self._scheduler.gate.successes > self._successes_at_failure
+            alone = job.access.requests > 0 and not job.access.answers and others_answered
             return alone and not (error.throttled or error.lasting)
-        if isinstance(error, RecentdError) and not job.requests:
+        if isinstance(error, RecentdError) and not job.access.requests:
             # The disk failed before the model was asked. That slows the retries, but is no cause for an hour's rest.
             trouble = self._scheduler.trouble(job.head.name, self._journal.window)
             return not trouble or trouble.failures < backoff.DEAD_LETTER_FAILURES - 1

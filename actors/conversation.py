@@ -13,7 +13,7 @@ import trio
 from recentd.actors import clock, edits, queries
 from recentd.actors.compaction import backoff
 from recentd.actors.compressor import Compressor
-from recentd.actors.job import Job, Report
+from recentd.actors.job import Report
 from recentd.actors.journal import Journal, Outdated
 from recentd.actors.mailbox import Mailbox
 from recentd.actors.scheduler import Scheduler
@@ -41,7 +41,7 @@ class Conversation:
         self._scheduler = scheduler
         self._nursery = nursery
         self._journal = Journal(mailbox.name, services)
-        self._compressor = Compressor(self._journal, scheduler, self._launch)
+        self._compressor = Compressor(self._journal, scheduler, nursery, mailbox.send.send)
         self._serving: Call | None = None
         self._parked: list[_Parked] = []
         self._alarm_at = math.inf
@@ -66,6 +66,7 @@ class Conversation:
             raise
         finally:
             self._scheduler.rest(mailbox.name)
+            mailbox.gauge = None  # a cycle would keep the window until a full collection, which is rare
         mailbox.leave(mailbox.name)
 
     @property
@@ -251,9 +252,6 @@ class Conversation:
         self._scheduler.suspend(head.name)
         await journal.services.writer.snapshots.refresh([head.name])  # in case it was written again before the commit
         return replies.Done()
-
-    def _launch(self, job: Job) -> None:
-        self._nursery.start_soon(job.run, self._mailbox.send.send)
 
     def _fail_callers(self, error: RecentdError) -> None:
         for call in (self._serving, *(parked.call for parked in self._parked)):

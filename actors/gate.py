@@ -140,3 +140,31 @@ class Gate:
             self._changed()
             if was_healthy:
                 self._opened()
+
+
+@attrs.define
+class Access:
+    """One job's way through the gate, and how its requests fared."""
+
+    _gate: Gate
+    _name: str
+    _explicit: bool  # a `compact` waits for the job
+    requests: int = 0
+    answers: int = 0
+    _hurried: bool = False
+    _jumped: bool = False
+
+    def hurry(self) -> None:
+        """The next request goes to the front of the queue. One that is running is kept."""
+        if not self._hurried:
+            self._hurried = True
+            self._jumped = self._gate.hurry(self._name)
+
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        jump = (self._hurried and not self._jumped) or (self._explicit and not self._gate.healthy)
+        self._jumped = self._hurried
+        async with self._gate.slot(self._name, hurried=jump, explicit=self._explicit):
+            self.requests += 1
+            yield
+            self.answers += 1

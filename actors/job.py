@@ -1,7 +1,7 @@
 """A compression job: a child task of its conversation that works on a snapshot and reports through the mailbox."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import attrs
@@ -9,15 +9,16 @@ import trio
 from msgspec.structs import replace
 
 from recentd.actors import clock, threads
+from recentd.actors.compaction.opening import excerpt_of
 from recentd.actors.compaction.rounds import items_of
 from recentd.actors.compaction.window import Window
-from recentd.actors.gate import Gate
+from recentd.actors.gate import Access, Gate
 from recentd.actors.monitor import log
 from recentd.actors.services import Call, Services
 from recentd.actors.summarizer.interface import Assignment, InputFault, SummaryError, Work
 from recentd.protocol.errors import StorageFailed, Unavailable
 from recentd.protocol.replies import JobKind, JobOutcome, JobRecord
-from recentd.storage.records import LEASE_SECONDS, Entry, Head, JobNote, Memo
+from recentd.storage.records import LEASE_SECONDS, Entry, Excerpt, Head, JobNote, Memo
 
 AGEING_SECONDS = 3_600.0
 _BYTES_PER_TOKEN = 4
@@ -45,22 +46,20 @@ class Job:
     segments: dict[bytes, str]
     call: Call | None = None  # the `compact` that waits for it
 
-    hurried: bool = attrs.field(default=False, init=False)
     memo: Memo | None = attrs.field(init=False)  # what it builds on: the snapshot's, then its own last
     work: Work = attrs.field(init=False)
-    requests: int = attrs.field(default=0, init=False)
-    answers: int = attrs.field(default=0, init=False)
+    access: Access = attrs.field(init=False)
     _started: str = attrs.field(factory=clock.stamp, init=False)
     _began: float = attrs.field(factory=trio.current_time, init=False)
     _announced: bool = attrs.field(default=False, init=False)
-    _jumped: bool = attrs.field(default=False, init=False)
     _merged: trio.Event = attrs.field(factory=trio.Event, init=False)
     _scope: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)
     _done: trio.Event = attrs.field(factory=trio.Event, init=False)
 
     def __attrs_post_init__(self) -> None:
         self.memo = self.window.memo
-        self.work = Work(self._slot, segments=self.segments)
+        self.access = Access(self.gate, self.head.name, explicit=self.call is not None)
+        self.work = Work(self.access.slot, segments=self.segments)
 
     def record(self, outcome: JobOutcome = "running", error: str | None = None) -> JobRecord:
         span = (self._next_after(self.window.memo), self.through)
@@ -78,12 +77,6 @@ class Job:
         """Logs a bug, and gives it as a failure of this job. Its message may quote the conversation, so is left out."""
         log.error("%s crashed", what, exc_info=error, extra={"fields": {"conversation": self.head.name}})
         return InputFault(f"{what} crashed with {type(error).__name__}")
-
-    def hurry(self) -> None:
-        """Its next request goes to the front of the queue. One that is running is kept."""
-        if not self.hurried:
-            self.hurried = True
-            self._jumped = self.gate.hurry(self.head.name)
 
     def go_on(self, memo: Memo) -> None:
         self.memo = memo
@@ -133,10 +126,11 @@ class Job:
         previous, window, now = self.memo, self.window, clock.now()
         entries = await self._batch(self._next_after(previous))
         ageing = previous is not None and now - previous.aged >= AGEING_SECONDS
-        task = window.layout.task if window.policy.keep_first_user else None
+        task = await self._task()
         assignment = Assignment(
             memo=previous.text if previous else "",
-            task=task.text if task and task.seq < entries[0].seq else "",
+            task=task.text if task and task.seq <= entries[-1].seq else "",
+            task_in_entries=task is not None and task.seq >= entries[0].seq,
             entries=entries,
             max_tokens=window.summary_tokens,
             now=clock.stamp(),
@@ -146,6 +140,14 @@ class Job:
         )
         text = await self.services.summarizer.summarize(assignment, self.work)
         return Memo(entries[-1].seq, text, previous.aged if previous and not ageing else now)
+
+    async def _task(self) -> Excerpt | None:
+        window = self.window
+        if not window.policy.keep_first_user:
+            return None
+        if (item := window.verbatim(window.settings.first_user)) is None:
+            return window.layout.task  # which a step writes only once the message has left
+        return await threads.compute(len(item.entry.message), partial(excerpt_of, item.entry, window.excerpt_tokens))
 
     async def _batch(self, first: int) -> list[Entry]:
         window, most = self.window, self.services.summarizer.batch_tokens * _BYTES_PER_TOKEN
@@ -158,16 +160,6 @@ class Job:
 
     def _next_after(self, memo: Memo | None) -> int:
         return max(memo.covered if memo else 0, len(self.window.system)) + 1
-
-    @contextlib.asynccontextmanager
-    async def _slot(self) -> AsyncIterator[None]:
-        gate, explicit = self.gate, self.call is not None
-        jump = (self.hurried and not self._jumped) or (explicit and not gate.healthy)
-        self._jumped = self.hurried
-        async with gate.slot(self.head.name, hurried=jump, explicit=explicit):
-            self.requests += 1
-            yield
-            self.answers += 1
 
     async def _claim(self) -> bool:
         """Stores the job's record, which also takes the lease."""

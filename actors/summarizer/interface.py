@@ -40,6 +40,7 @@ class Assignment:
     instructions: str = ""
     detailed: bool = False
     ageing: bool = False
+    task_in_entries: bool = False  # then a request that quotes that message needs no copy of it
 
 
 @attrs.define
