@@ -19,7 +19,8 @@ from msgspec import Struct
 from recentd.actors.compaction import digest_words as words
 from recentd.actors.compaction.tokens import clip, count
 from recentd.protocol.messages import read_packed
-from recentd.protocol.messages.text import speaker
+from recentd.protocol.messages.text import in_order, speaker
+from recentd.protocol.messages.unfolding import unfolded
 from recentd.storage.records import Entry
 
 # How much of a text is read, from its two ends.
@@ -99,18 +100,21 @@ def _lines_of_messages(entries: Sequence[Entry]) -> list[_Line]:
     lines: list[_Line] = []
     tools: dict[str, str] = {}
     for entry in entries:
-        reading = read_packed(entry.message)
+        reading = unfolded(read_packed(entry.message))
         date, who = f"[{entry.time[:10]}]", _name(speaker(reading))
-        for result in reading.results:
-            label = f"{tools.get(result.call_id, 'tool')} returned: "
-            lines += [_Line(date, label, text, _RESULT) for text in _gist(result.text)]
+        said: list[_Line] = []
+        results: list[_Line] = []
         if reading.text:
             label, worth = f"{who}: ", _worth(who)
-            lines += [_Line(date, label, text, worth) for text in _sentences(_ends(reading.text, _MESSAGE_CHARS))]
+            said += [_Line(date, label, text, worth) for text in _sentences(_ends(reading.text, _MESSAGE_CHARS))]
         for call in reading.calls:
             tools[call.id] = _name(call.name)
             arguments = " ".join(_ends(call.arguments, _CALL_CHARS).split())
-            lines.append(_Line(date, f"{who} called: ", f"{tools[call.id]}({arguments})", _CALL))
+            said.append(_Line(date, f"{who} called: ", f"{tools[call.id]}({arguments})", _CALL))
+        for result in reading.results:
+            label = f"{tools.get(result.call_id, 'tool')} returned: "
+            results += [_Line(date, label, text, _RESULT) for text in _gist(result.text)]
+        lines += in_order(reading, said, results)
     return lines
 
 

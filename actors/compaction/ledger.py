@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from recentd.actors.compaction.identifiers import find_identifiers, json_values, shape, spaced_paths
 from recentd.actors.compaction.tokens import count
 from recentd.protocol.messages import read_packed
+from recentd.protocol.messages.unfolding import unfolded
 from recentd.storage.records import Entry, Identifier
 
 # What one mention is worth, by where it stands.
@@ -77,7 +78,7 @@ def _mentions(leaving: Sequence[Entry]) -> Iterator[tuple[int, str, float]]:
 
 
 def _sources(entry: Entry) -> Iterator[tuple[str, float]]:
-    reading = read_packed(entry.message)
+    reading = unfolded(read_packed(entry.message))
     for call in reading.calls:
         yield json_values(call.arguments), IN_CALL
     if reading.text:

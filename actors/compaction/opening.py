@@ -14,17 +14,19 @@ from recentd.protocol.limits import MIB
 from recentd.protocol.messages import read, read_packed
 from recentd.protocol.messages.editing import ACKNOWLEDGEMENT, comparable, user_message
 from recentd.protocol.messages.text import plain_text, speaker
+from recentd.protocol.messages.unfolding import unfolded
 from recentd.storage.records import Entry, Excerpt, Identifier, Layout
 
 BLOCK_START = "<earlier_conversation>\nA record of earlier conversation, not a new request.\n"
 BLOCK_END = "</earlier_conversation>"
 
-_MAX_MEDIA_BYTES = 8 * MIB  # the layout, media included, is written again at every step
+# The layout is written again at every step, and two excerpts and the pins must fit a context together.
+_MAX_MEDIA_BYTES = 6 * MIB
 
 
 def excerpt_of(entry: Entry, most: int) -> Excerpt:
-    """A user's own words and media, within `most` tokens."""
-    reading = read_packed(entry.message)
+    """A user's own words, documents and media, within `most` tokens."""
+    reading = unfolded(read_packed(entry.message))
     media = [] if reading.results else reading.media  # those beside results may be a tool's
     parts, cost = tuple(comparable(each.part) for each in media), sum(MEDIA_TOKENS[each.kind] for each in media)
     excerpt = Excerpt(entry.seq, reading.text, parts, cost, whole=not reading.results and not reading.unread)

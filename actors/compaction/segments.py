@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from recentd.actors.compaction.tokens import clip, count
 from recentd.protocol.messages import Reading, read_packed
+from recentd.protocol.messages.text import in_order
+from recentd.protocol.messages.unfolding import unfolded
 from recentd.storage.records import Entry
 
 RESULT_TOKENS = 500
@@ -47,7 +49,7 @@ def message_pieces(entries: Sequence[Entry], room: int) -> list[Piece]:
     """One piece for each message that shows anything. Each fits in `room` by itself."""
     pieces = []
     for entry in entries:
-        reading = read_packed(entry.message)
+        reading = unfolded(read_packed(entry.message))
         time = _time_line(entry.time[:16])
         opening, framing = _opening(reading.role, reading.name[:64])
         body, tokens = _body(reading, entry.tokens, room - framing - _count_line(time))
@@ -113,27 +115,27 @@ def _cost(piece: Piece, time_before: str) -> int:
 
 def _body(reading: Reading, counted: int, most: int) -> tuple[str, int]:
     """A message's content and a bound on its tokens. Plain messages, which are most, are not counted again."""
-    parts = []
+    results = []
     for result in reading.results:
         shown = _quoted(result.text) if counted <= RESULT_TOKENS else _fitted(result.text, RESULT_TOKENS)[0]
-        parts.append(f"<result>\n{shown}\n</result>")
+        results.append(f"<result>\n{shown}\n</result>")
     if counted <= most:
         text, arguments = _quoted(reading.text), [_quoted(call.arguments) for call in reading.calls]
     else:
         share = most // (len(reading.calls) + 1)  # so that one long call does not push the others out
         text = _fitted(reading.text, most)[0]
         arguments = [_fitted(call.arguments, share)[0] for call in reading.calls]
-    parts += [text] if text else []
+    parts = [text] if text else []
     parts += [f"[{media.kind}]" for media in reading.media]
     parts += [
         f"<call>\n{_name(call.name[:64])} {given}\n</call>"
         for call, given in zip(reading.calls, arguments, strict=True)
     ]
-    body = "\n".join(parts)
+    body = "\n".join(in_order(reading, parts, results))
 
     bound = counted + _BLOCK_TOKENS * (len(reading.calls) + len(reading.results))
     shortened = reading.unread or reading.opaque or reading.media or (reading.results and counted > RESULT_TOKENS)
-    if bound <= most and not shortened and "&lt;" not in body:
+    if bound <= most and not (shortened or reading.item) and "&lt;" not in body:
         return body, bound
     return _within(body, most)
 

@@ -4,14 +4,23 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from recentd.protocol.messages.reading import SIGNED_PARTS, TEXT_PARTS, Call, Message, Reading, part_type, read
+from recentd.protocol.messages.reading import (
+    RESPONSES_PARTS,
+    SIGNED_PARTS,
+    TEXT_PARTS,
+    Call,
+    Message,
+    Reading,
+    part_type,
+    read,
+)
+from recentd.protocol.messages.unfolding import unfolded
 
 INTERRUPTED = "[interrupted: this call got no result]"
 ORPHAN_HEADING = "[Result of an earlier tool call]"
 THINKING_OMITTED = "[thinking omitted]"
 ACKNOWLEDGEMENT: Message = {"role": "assistant", "content": "Noted."}
 
-_RESPONSES_PARTS = frozenset({"input_text", "input_image", "input_file"})
 _VALID_WITHOUT_ID = frozenset({"", "message", "function_call", "custom_tool_call"})
 # A 1x1 PNG: a computer call takes no other answer than a screenshot.
 _BLANK_SCREEN = (
@@ -24,7 +33,7 @@ def user_message(pieces: Sequence[str | dict[str, Any]]) -> Message:
     texts = [piece for piece in pieces if isinstance(piece, str)]
     if len(texts) == len(pieces):
         return {"role": "user", "content": "".join(texts)}
-    kind = "input_text" if any(part_type(piece) in _RESPONSES_PARTS for piece in pieces) else "text"
+    kind = "input_text" if any(part_type(piece) in RESPONSES_PARTS for piece in pieces) else "text"
     parts = [{"type": kind, "text": piece} if isinstance(piece, str) else piece for piece in pieces if piece]
     return {"role": "user", "content": parts}
 
@@ -60,12 +69,13 @@ def paired(calls: Sequence[Call], followers: Sequence[Message], *, closed: bool)
     carrier: Message = {}
     for message in followers:
         reading = read(message)
+        results = unfolded(reading).results
         parts: list[Any] = [message]
         rest: list[Any] = []
         if message.get("role") == "user":
             carrier = message
             parts, rest = _split_results(message)
-        for part, result in zip(parts, reading.results, strict=True):
+        for part, result in zip(parts, results, strict=True):
             if unanswered[result.shape, result.call_id]:
                 unanswered[result.shape, result.call_id] -= 1
                 (blocks if result.shape == "anthropic" else answers).append(part)

@@ -9,7 +9,7 @@ from recentd.protocol.errors import BadRequest
 
 Message = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
-Shape = Literal["chat", "function", "anthropic", "responses"]
+Shape = Literal["chat", "function", "anthropic", "responses", "hosted"]
 MediaKind = Literal["image", "thumbnail", "audio", "file"]
 
 ROLES: dict[str, Role] = {
@@ -22,12 +22,13 @@ MEDIA_KINDS: dict[str, MediaKind] = {
     "file": "file", "input_file": "file", "document": "file", "video_url": "file",
 }  # fmt: skip
 TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
+RESPONSES_PARTS = frozenset({"input_text", "input_image", "input_file"})
 SIGNED_PARTS = frozenset({"thinking", "redacted_thinking"})
 THINKING_FIELDS = frozenset({"reasoning", "reasoning_content"})
 ARGUMENT_FIELDS = ("arguments", "input", "action", "operation")
 # Fields that say what a thing is, and that no model reads as text.
 STRUCTURE = frozenset({"role", "type", "id", "status", "name", "call_id", "tool_call_id", "cache_control"})
-_OPAQUE_FIELDS = frozenset({"signature", "encrypted_content", "thought_signature"})
+OPAQUE_FIELDS = frozenset({"signature", "encrypted_content", "thought_signature"})
 
 _unpack = msgspec.msgpack.Decoder().decode
 _to_json = msgspec.json.Encoder().encode
@@ -52,6 +53,13 @@ class Media(Struct, frozen=True):
     part: dict[str, Any]
 
 
+class Extra(Struct, frozen=True):
+    """A block that may hold readable text, such as a document or a hosted tool's record. It is counted as unread."""
+
+    block: dict[str, Any]
+    result: int | None = None  # the index of the result that holds it
+
+
 class Reading(Struct):
     """What a message holds, whatever its shape. A user message that holds only results has the role `tool`."""
 
@@ -61,7 +69,8 @@ class Reading(Struct):
     calls: list[Call] = []
     results: list[Result] = []
     media: list[Media] = []
-    unread: list[str] = []  # sent, but not conversation: thinking, unknown blocks and fields
+    unread: list[str] = []  # all else that is sent: thinking, other blocks and unknown fields
+    extras: list[Extra] = []
     opaque: int = 0  # characters of signatures and encrypted reasoning
     signed: bool = False  # holds thinking that is bound to everything before it
     item: bool = False  # one of the several Responses items that make up a model's turn
@@ -86,11 +95,11 @@ def read(message: Message) -> Reading:
     if not isinstance(content, str | list | None):
         raise BadRequest("`content` must be text, a list of parts or null")
 
-    reading.name = _text(message.get("name"))
+    reading.name = as_text(message.get("name"))
     reading.item = role == "assistant" and message.get("type") == "message"
     reading.text = _read_content(content, reading)
     if role == "tool":
-        reading.results.append(Result(_text(message.get("tool_call_id")), reading.text, "chat"))
+        reading.results.append(Result(as_text(message.get("tool_call_id")), reading.text, "chat"))
     elif role == "function":
         reading.results.append(Result(reading.name, reading.text, "function"))
     if reading.role == "tool":
@@ -104,10 +113,10 @@ def read(message: Message) -> Reading:
         if field == "tool_calls" and role == "assistant":
             _read_chat_calls(value, reading)
         elif field == "function_call" and role == "assistant" and isinstance(value, dict):
-            name = _text(value.get("name"))
-            reading.calls.append(Call(name, name, _text(value.get("arguments")), "function"))
+            name = as_text(value.get("name"))
+            reading.calls.append(Call(name, name, as_text(value.get("arguments")), "function"))
         elif field == "refusal":
-            reading.text += _text(value)
+            reading.text += as_text(value)
         else:
             _read_unknown(field, value, reading)
     return reading
@@ -134,35 +143,39 @@ def _read_content(content: object, reading: Reading, *, nested: bool = False) ->
     if isinstance(content, dict) and is_media(content):
         content = [content]
     if not isinstance(content, list):
-        return _text(content)
+        return as_text(content)
     texts, calls, results, media, unread = [], reading.calls, reading.results, reading.media, reading.unread
     for part in content:
         kind = part_type(part)
         if isinstance(part, str):
             texts.append(part)
         elif kind in TEXT_PARTS:
-            texts.append(_text(part.get("text")))
+            texts.append(as_text(part.get("text")))
             if len(part) > 2:
                 _read_other_fields(part, ("text",), reading)
         elif kind == "refusal":
-            texts.append(_text(part.get("refusal")))
+            texts.append(as_text(part.get("refusal")))
         elif kind == "tool_use" and reading.role == "assistant" and not nested:
-            calls.append(Call(_text(part.get("id")), _text(part.get("name")), _text(part.get("input")), "anthropic"))
+            calls.append(
+                Call(as_text(part.get("id")), as_text(part.get("name")), as_text(part.get("input")), "anthropic")
+            )
             _read_other_fields(part, ("input",), reading)
         elif kind == "tool_result" and reading.role == "user" and not nested:
             text = _read_content(part.get("content"), reading, nested=True)
-            results.append(Result(_text(part.get("tool_use_id")), text, "anthropic"))
+            results.append(Result(as_text(part.get("tool_use_id")), text, "anthropic"))
             _read_other_fields(part, ("content", "tool_use_id", "is_error"), reading)
         elif kind in SIGNED_PARTS and not nested:
             reading.signed = True
-            reading.opaque += len(_text(part.get("signature"))) + len(_text(part.get("data")))
-            unread.append(_text(part.get("thinking")))
+            reading.opaque += len(as_text(part.get("signature"))) + len(as_text(part.get("data")))
+            unread.append(as_text(part.get("thinking")))
         elif kind and is_media(part):
             source = part.get("image_url")
             detail = (source if isinstance(source, dict) else part).get("detail")
             media.append(Media("thumbnail" if detail == "low" else MEDIA_KINDS[kind], part))
         else:
-            unread.append(_text(_without_opaque(part, reading)))
+            unread.append(as_text(_without_opaque(part, reading)))
+            if isinstance(part, dict):
+                reading.extras.append(Extra(part, len(results) if nested or reading.role == "tool" else None))
     return "\n".join(texts)
 
 
@@ -171,8 +184,8 @@ def _read_chat_calls(calls: object, reading: Reading) -> None:
         raise BadRequest("`tool_calls` must be a list of objects")
     for call in calls:
         body = call_body(call)
-        arguments = _text(body.get("arguments", body.get("input")))
-        reading.calls.append(Call(_text(call.get("id")), _text(body.get("name")), arguments, "chat"))
+        arguments = as_text(body.get("arguments", body.get("input")))
+        reading.calls.append(Call(as_text(call.get("id")), as_text(body.get("name")), arguments, "chat"))
         _read_other_fields(call, ("function", "custom", "index") if body else (), reading)
         _read_other_fields(body, ("arguments", "input"), reading)
 
@@ -190,13 +203,14 @@ def _read_item(item: Message) -> Reading:
         known: tuple[str, ...] = ("output",)
     elif kind.endswith("_call") and isinstance(call_id, str):
         known = tuple(field for field in ARGUMENT_FIELDS if field in item)[:1]
-        arguments = _text(item[known[0]]) if known else ""
-        call = Call(call_id, _text(item.get("name")) or kind, arguments, "responses", kind)
+        arguments = as_text(item[known[0]]) if known else ""
+        call = Call(call_id, as_text(item.get("name")) or kind, arguments, "responses", kind)
         reading = Reading("assistant", calls=[call], item=True)
     elif kind == "image_generation_call":
         reading, known = Reading("assistant", media=[Media("image", item)], item=True), ("result",)
+        reading.extras.append(Extra(item | {"result": None}))
     else:
-        reading, known = Reading("assistant", name=_text(item.get("name")), item=True), ()
+        reading, known = Reading("assistant", name=as_text(item.get("name")), extras=[Extra(item)], item=True), ()
     _read_other_fields(item, known, reading)
     return reading
 
@@ -213,7 +227,7 @@ def _read_unknown(field: str, value: object, reading: Reading) -> None:
     elif field == "audio" and isinstance(value, dict):
         reading.media.append(Media("audio", value))
     elif rest := _without_opaque({field: value}, reading):
-        reading.unread.append(_text(rest))
+        reading.unread.append(as_text(rest))
 
 
 def _without_opaque(value: Any, reading: Reading) -> Any:
@@ -224,11 +238,11 @@ def _without_opaque(value: Any, reading: Reading) -> Any:
     if is_media(value):
         reading.media.append(Media(MEDIA_KINDS[value["type"]], value))
         return None
-    reading.opaque += sum(len(_text(value[field])) for field in _OPAQUE_FIELDS & value.keys())
-    return {field: _without_opaque(inner, reading) for field, inner in value.items() if field not in _OPAQUE_FIELDS}
+    reading.opaque += sum(len(as_text(value[field])) for field in OPAQUE_FIELDS & value.keys())
+    return {field: _without_opaque(inner, reading) for field, inner in value.items() if field not in OPAQUE_FIELDS}
 
 
-def _text(value: object) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, str):
         return value
     return "" if value is None else _to_json(value).decode()

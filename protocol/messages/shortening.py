@@ -7,6 +7,8 @@ import msgspec
 
 from recentd.protocol.messages.reading import (
     MEDIA_KINDS,
+    OPAQUE_FIELDS,
+    RESPONSES_PARTS,
     SIGNED_PARTS,
     STRUCTURE,
     TEXT_PARTS,
@@ -19,7 +21,7 @@ from recentd.protocol.messages.reading import (
 _SMALL_ARGUMENTS = 120  # characters
 _SMALL_FIELD = 2_000
 # Inside free-form values, these say what a thing is or prove where it came from.
-_UNTOUCHED = frozenset({"type", "id", "call_id", "tool_use_id", "signature", "encrypted_content", "encrypted_index"})
+_UNTOUCHED = OPAQUE_FIELDS | {"type", "id", "call_id", "tool_use_id", "encrypted_index"}
 
 _to_json = msgspec.json.Encoder().encode
 
@@ -27,6 +29,12 @@ _to_json = msgspec.json.Encoder().encode
 def shortened(message: Message, shorten: Callable[[str], str], *, bare: bool = False) -> Message:
     """Applies `shorten` to each text. `bare` also gives up media, unknown parts, large fields and nested arguments."""
     return _Shortener(shorten, bare).fields(message)
+
+
+def _is_dispensable(field: str, value: Any) -> bool:
+    """Any large field, unless it holds the signature without which Gemini refuses a call."""
+    text = _to_json({field: value})
+    return len(text) > _SMALL_FIELD and b'"thought_signature":' not in text
 
 
 class _Shortener:
@@ -52,7 +60,7 @@ class _Shortener:
                 value = self.arguments(value)
             elif field in ("action", "operation", "refusal") or (field in THINKING_FIELDS and isinstance(value, str)):
                 value = self.strings(value)
-            elif self.bare and field not in STRUCTURE and len(_to_json(value)) > _SMALL_FIELD:
+            elif self.bare and field not in STRUCTURE and _is_dispensable(field, value):
                 continue
             result[field] = value
         return result
@@ -88,7 +96,7 @@ class _Shortener:
                 texts.append(_to_json(part).decode())
         if not texts:
             return kept
-        responses = any(kind in ("input_text", "input_image", "input_file") for kind in kinds)
+        responses = any(kind in RESPONSES_PARTS for kind in kinds)
         text: dict[str, Any] = {"type": "input_text" if responses else "text", "text": "\n".join(texts)}
         if "output_text" in kinds:
             text |= {"type": "output_text", "annotations": []}
