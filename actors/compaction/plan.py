@@ -72,7 +72,7 @@ def wanted_job(window: Window) -> Wanted | None:
     covered = window.covered
     if covered + 1 < window.layout.start:
         return Wanted("catch_up", window.closed_through)
-    if _over_count(window):
+    if _over_count(window) and not (window.memo_waits and in_tool_turn(window)):  # or each round would start a job
         through = _last_before(window, _cut(window, _kept_messages(window)))
         if through > covered and foldable(window, through):
             return Wanted("count", through)
@@ -96,14 +96,23 @@ def idle_through(window: Window) -> int | None:
     policy = window.policy
     if not (policy.idle and policy.auto and window.fits and (window.fill > policy.soft or _over_count(window))):
         return None
+    if in_tool_turn(window):
+        return None
     through = compact_through(window)
     return through if through >= window.start and foldable(window, through) and window.space >= MIN_ROOM else None
+
+
+def in_tool_turn(window: Window) -> bool:
+    """Whether the model has yet to finish a turn that holds signed thinking. No step that can wait is taken then."""
+    at = window.newest_round
+    return at is not None and any(item.calls for item in window.groups[at].items) and _mid_thought(window)
 
 
 def _steps_at_once(window: Window) -> bool:
     if window.step_due:
         return True
-    return window.memo_waits and (window.covered + 1 >= window.start if window.has_gap else _over_count(window))
+    due = window.memo_waits and (window.covered + 1 >= window.start if window.has_gap else _over_count(window))
+    return due and not (window.fits and in_tool_turn(window))
 
 
 def _over_count(window: Window) -> bool:
@@ -118,7 +127,7 @@ def _kept_messages(window: Window) -> int:
 def _mid_thought(window: Window) -> bool:
     """A step now would cost a tool loop its signed thinking, so it is put off to the next user turn."""
     for item in reversed(items_of(window.groups)):
-        if item.signed or item.role == "user":
+        if item.signed or (item.role == "user" and not item.results):
             return item.signed
     return False
 
