@@ -32,7 +32,7 @@ _KEPT_SEGMENTS = 256
 class ModelSummarizer:
     local = False
 
-    def __init__(self, provider: Provider, *, input_tokens: int = 8_000, timeout: float = 120.0) -> None:
+    def __init__(self, provider: Provider, *, input_tokens: int, timeout: float) -> None:
         self._asker = Asker(provider, Limits(input_tokens), timeout)
         self._patience = max(PATIENCE, timeout + 60)
 
@@ -121,7 +121,9 @@ class _Job:
             room -= segments.size(memo)
         else:  # written for a larger limit, or by the application: it is condensed like the messages
             memo, pieces = [], memo + pieces
-        if segments.size(pieces) > room:
+        if given.task_in_entries and segments.size(pieces) <= room + segments.size(task):
+            task = []
+        elif segments.size(pieces) > room:
             pieces = await self._condense(pieces, room, part, task, part_room)
 
         tokens, summary = await self._summary(final.on(task + memo + pieces))
@@ -133,8 +135,10 @@ class _Job:
         self, pieces: list[Piece], room: int, brief: Brief, task: list[Piece], part_room: int
     ) -> list[Piece]:
         """Notes on `pieces` that fit in `room`."""
-        for _ in range(_LEVELS):
-            notes = await self._map([brief.on(task + segment) for segment in segments.pack(pieces, part_room)])
+        for level in range(_LEVELS):
+            first, *later = segments.pack(pieces, part_room)
+            opening = first if self._assignment.task_in_entries and not level else task + first
+            notes = await self._map([brief.on(opening), *(brief.on(task + segment) for segment in later)])
             before, pieces = segments.size(pieces), [segments.block("notes", text, part_room) for text in notes]
             if segments.size(pieces) <= room or segments.size(pieces) >= before or len(pieces) == 1:
                 break

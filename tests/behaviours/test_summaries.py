@@ -143,3 +143,43 @@ async def test_a_context_that_would_not_fit_waits_only_for_a_live_job_and_a_heal
     began = trio.current_time()  # of the virtual clock, so this is no race
     context = await rig.ask("turn", "ann", messages=rig.messages("ann", 30))
     assert (context.degraded, int(trio.current_time() - began)) == (degraded, seconds)
+
+
+@pytest.mark.parametrize("messages", [6, 200])
+@simulated(budget=32_000, llm_input_tokens=2_000)
+async def test_every_request_of_the_first_job_holds_the_task_once(rig, messages):
+    task, *_ = await rig.say("ann", messages)
+    await rig.ask("compact", "ann")
+    assert {request.user.count(task["content"]) for request in rig.model.requests} == {1}
+    assert (len(rig.model.requests) > 6) == (messages == 200)
+
+
+@simulated()
+async def test_pending_is_what_lies_between_the_memo_and_the_verbatim_part(rig):
+    said = await rig.say("ann", 8)
+    await rig.ask("compact", "ann", summary="A memo.", covered=5)
+    assert (await rig.ask("status", "ann")).pending is None
+    rig.model.script(then="server_error")
+    said += await rig.say("ann", 40)
+    context = await rig.ask("context", "ann", wait=0)
+    _, first_verbatim, *_ = unpacked(context.messages)
+    assert context.degraded and (await rig.ask("status", "ann")).pending == (6, said.index(first_verbatim))
+
+
+@simulated()
+async def test_a_fork_past_the_memo_reuses_it_and_calls_no_model(rig):
+    for _ in range(15):
+        await rig.say("ann", 2)
+        await settle(rig)
+    memos = (await rig.ask("memos", "ann")).memos
+    calls, seq = len(rig.model.requests), memos[0].covered + 2
+    assert seq < memos[-1].covered
+    await rig.ask("fork", "ann", to="copy", seq=seq)
+    await rig.ask("append", "whole", messages=(await rig.history("ann"))[:seq])
+    assert (await rig.ask("status", "whole")).gauge.fill > 0.6, "without the memo, these messages call for a job"
+    await settle(rig)
+
+    context = await rig.ask("context", "copy")
+    await settle(rig)
+    assert memos[0].text in unpacked(context.messages)[0]["content"] and not context.degraded
+    assert (await rig.outcomes("copy"), len(rig.model.requests)) == ([], calls + 1)

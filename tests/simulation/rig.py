@@ -98,7 +98,9 @@ class Rig(logging.Handler):
         await self.start(**options)
 
     async def _run(self, task_status):
-        summarizer = ModelSummarizer(self.model, input_tokens=self.config.llm_input_tokens)
+        summarizer = ModelSummarizer(
+            self.model, input_tokens=self.config.llm_input_tokens, timeout=self.config.llm_timeout
+        )
         with self._life:
             async with actors(self.config, self.disk, summarizer) as self.overview:
                 self.overview.services.monitor.watchers.add(self.events.append)

@@ -5,6 +5,7 @@ import msgspec
 
 from recentd.actors.compaction.tokens import count, count_message
 from recentd.actors.summarizer.interface import Assignment, Work
+from recentd.actors.summarizer.model import ModelSummarizer
 from recentd.actors.summarizer.provider import Completion
 from recentd.protocol.messages import read
 from recentd.protocol.replies import Usage
@@ -40,6 +41,10 @@ def numbered(total, words=100):
 
 def assignment(messages=None, *, memo="", task="", max_tokens=500, **fields):
     return Assignment(memo, task, entries(numbered(2) if messages is None else messages), max_tokens, NOW, **fields)
+
+
+def summarizer_of(model, input_tokens=8_000):
+    return ModelSummarizer(model, input_tokens=input_tokens, timeout=120)
 
 
 def ungated():

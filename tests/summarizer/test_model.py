@@ -8,10 +8,9 @@ import trio
 
 from recentd.actors.compaction.tokens import count
 from recentd.actors.summarizer.interface import EndpointFault, InputFault, SummaryError, Work
-from recentd.actors.summarizer.model import ModelSummarizer
 from recentd.actors.summarizer.provider import Completion, TooLong
 from recentd.protocol.replies import Usage
-from tests.summarizer.helpers import Scripted, assignment, numbered, tagged, ungated, user
+from tests.summarizer.helpers import Scripted, assignment, numbered, summarizer_of, tagged, ungated, user
 
 LONG = tagged("word " * 600)
 
@@ -46,7 +45,7 @@ def with_window(tokens):
 async def test_one_rate_limit_is_retried_after_the_time_it_names(autojump_clock):
     work = ungated()
     model = Scripted(EndpointFault("429", retry_after=7), tagged("A memo."))
-    assert await ModelSummarizer(model).summarize(assignment(), work) == "A memo."
+    assert await summarizer_of(model).summarize(assignment(), work) == "A memo."
     assert (work.attempts, trio.current_time()) == (2, 7)
     assert model.asked[0] == model.asked[1]
 
@@ -54,34 +53,34 @@ async def test_one_rate_limit_is_retried_after_the_time_it_names(autojump_clock)
 async def test_three_attempts_are_made_and_discarded_replies_are_counted(autojump_clock):
     work = Work(gate := Gate())
     with pytest.raises(InputFault, match="not inside"):
-        await ModelSummarizer(Scripted(Completion("Sure!", usage=Usage(9, 2, 3, 1)))).summarize(assignment(), work)
+        await summarizer_of(Scripted(Completion("Sure!", usage=Usage(9, 2, 3, 1)))).summarize(assignment(), work)
     assert (work.attempts, trio.current_time(), work.usage, gate.faults) == (3, 3, Usage(27, 6, 9, 3), [])
 
 
 @pytest.mark.parametrize("fault", [EndpointFault("key", lasting=True), EndpointFault("429", retry_after=900)])
 async def test_a_fault_that_will_outlast_the_job_ends_it_at_once(autojump_clock, fault):
     with pytest.raises(EndpointFault) as raised:
-        await ModelSummarizer(model := Scripted(fault)).summarize(assignment(), ungated())
+        await summarizer_of(model := Scripted(fault)).summarize(assignment(), ungated())
     assert (raised.value, len(model.asked), trio.current_time()) == (fault, 1, 0)
 
 
 async def test_the_gate_learns_of_timeouts_and_the_job_ends_after_five_minutes(autojump_clock):
     gate = Gate()
     with pytest.raises(EndpointFault, match=r"within 300 s; before that, no whole reply within 120 s"):
-        await ModelSummarizer(Scripted(after(999, LONG))).summarize(assignment(), Work(gate))
+        await summarizer_of(Scripted(after(999, LONG))).summarize(assignment(), Work(gate))
     assert (len(gate.faults), trio.current_time()) == (2, 300)
 
 
 async def test_waiting_at_the_gate_counts_toward_the_deadline(autojump_clock):
     with pytest.raises(EndpointFault):
-        await ModelSummarizer(model := Scripted()).summarize(assignment(), Work(Gate(slots=0)))
+        await summarizer_of(model := Scripted()).summarize(assignment(), Work(Gate(slots=0)))
     assert (model.asked, trio.current_time()) == ([], 300)
 
 
 @pytest.mark.parametrize("slots", [1, 8])
 async def test_segments_run_in_parallel_and_each_one_extends_the_deadline(autojump_clock, slots):
     model = Scripted(after(100, tagged("Notes.")))
-    await ModelSummarizer(model, input_tokens=2_000).summarize(assignment(numbered(60)), Work(Gate(slots)))
+    await summarizer_of(model, input_tokens=2_000).summarize(assignment(numbered(60)), Work(Gate(slots)))
     assert model.kinds() == ["part"] * 5 + ["memo"]
     assert trio.current_time() == (600 if slots == 1 else 200)
 
@@ -91,7 +90,7 @@ async def test_finished_segments_are_kept_for_retries_and_for_the_backup_job(aut
         return after(1, EndpointFault("503"))(asked) if "#20#" in asked.user else after(2, tagged("Notes."))(asked)
 
     model, work = Scripted(failing_on_one), ungated()
-    summarizer = ModelSummarizer(model, input_tokens=2_000)
+    summarizer = summarizer_of(model, input_tokens=2_000)
     with pytest.raises(EndpointFault):
         await summarizer.summarize(assignment(numbered(60)), work)
     assert len(model.asked) == 5 + 2
@@ -104,13 +103,13 @@ async def test_finished_segments_are_kept_for_retries_and_for_the_backup_job(aut
 async def test_segments_still_at_the_gate_are_withdrawn_when_one_fails(autojump_clock):
     model = Scripted(after(1, EndpointFault("key", lasting=True)))
     with pytest.raises(EndpointFault):
-        await ModelSummarizer(model, input_tokens=2_000).summarize(assignment(numbered(60)), Work(Gate(slots=1)))
+        await summarizer_of(model, input_tokens=2_000).summarize(assignment(numbered(60)), Work(Gate(slots=1)))
     assert trio.current_time() == 1
 
 
 async def test_an_over_long_summary_is_shortened(autojump_clock):
     model = Scripted(LONG, tagged("Short."))
-    assert await ModelSummarizer(model).summarize(assignment(), ungated()) == "Short."
+    assert await summarizer_of(model).summarize(assignment(), ungated()) == "Short."
     assert model.kinds() == ["memo", "shorten"]
     assert ("word " * 600).strip() in model.asked[1].user
 
@@ -119,13 +118,13 @@ async def test_an_over_long_summary_is_shortened(autojump_clock):
 async def test_when_shortening_fails_the_first_pass_is_redone_three_rounds_at_most(autojump_clock, second):
     model = Scripted(lambda asked: LONG if asked.kind == "memo" else second)
     with pytest.raises(InputFault):
-        await ModelSummarizer(model).summarize(assignment(), ungated())
+        await summarizer_of(model).summarize(assignment(), ungated())
     assert model.kinds() == ["memo", "shorten"] * 3
 
 
 async def test_a_memo_is_at_most_a_quarter_of_the_input_limit(autojump_clock):
     model = Scripted(LONG, tagged("word " * 500))
-    memo = await ModelSummarizer(model, input_tokens=2_000).summarize(assignment(max_tokens=9_000), ungated())
+    memo = await summarizer_of(model, input_tokens=2_000).summarize(assignment(max_tokens=9_000), ungated())
     assert count(memo) == 500
 
 
@@ -135,14 +134,14 @@ async def test_notes_that_will_not_shrink_lose_their_oldest_part_not_their_newes
         return tagged("A memo." if asked.kind == "memo" else "word " * 500 + marks + " word" * 500)
 
     model = Scripted(wordy)
-    await ModelSummarizer(model, input_tokens=2_000).summarize(assignment(numbered(100)), ungated())
+    await summarizer_of(model, input_tokens=2_000).summarize(assignment(numbered(100)), ungated())
     assert "#99#" in model.asked[-1].user
     assert max(asked.tokens for asked in model.asked) <= 2_000
 
 
 async def test_many_notes_are_merged_in_levels_and_none_is_lost():
     model = Scripted(lambda asked: tagged(" ".join(re.findall(r"#\d*0#", asked.user)) + " word" * 150))
-    memo = await ModelSummarizer(model, input_tokens=2_000).summarize(assignment(numbered(200)), ungated())
+    memo = await summarizer_of(model, input_tokens=2_000).summarize(assignment(numbered(200)), ungated())
     assert re.findall(r"\d+", memo) == [str(n) for n in range(0, 200, 10)]
 
 
@@ -158,7 +157,7 @@ async def test_many_notes_are_merged_in_levels_and_none_is_lost():
 )
 async def test_an_overflow_halves_the_segments_within_the_same_attempt(autojump_clock, overflow):
     model, work = Scripted(overflow, tagged("A memo.")), ungated()
-    assert await ModelSummarizer(model).summarize(assignment(numbered(55)), work) == "A memo."
+    assert await summarizer_of(model).summarize(assignment(numbered(55)), work) == "A memo."
     assert model.kinds() == ["memo", "part", "part", "memo"]
     assert max(asked.tokens for asked in model.asked[1:]) <= 4_000
     assert work.attempts == 1
@@ -166,20 +165,20 @@ async def test_an_overflow_halves_the_segments_within_the_same_attempt(autojump_
 
 async def test_a_thriftier_tokenizer_is_not_taken_for_truncation(autojump_clock):
     model = Scripted(lambda asked: Completion("<summary>A memo.</summary>", usage=Usage(int(asked.tokens * 0.7), 9)))
-    await ModelSummarizer(model).summarize(assignment(numbered(300, words=1)), ungated())
+    await summarizer_of(model).summarize(assignment(numbered(300, words=1)), ungated())
     assert model.kinds() == ["memo"]
 
 
 async def test_a_window_too_small_for_any_request_fails_without_more_attempts(autojump_clock):
     work = ungated()
     with pytest.raises(SummaryError, match="too long"):
-        await ModelSummarizer(Scripted(with_window(100))).summarize(assignment(numbered(55)), work)
+        await summarizer_of(Scripted(with_window(100))).summarize(assignment(numbered(55)), work)
     assert work.attempts == 1
 
 
 async def test_a_small_window_is_remembered_after_three_jobs_and_tried_again_later(autojump_clock):
     model = Scripted(with_window(4_096))
-    summarizer = ModelSummarizer(model)
+    summarizer = summarizer_of(model)
 
     async def overflows():
         model.asked.clear()
@@ -195,7 +194,7 @@ async def test_a_reasoning_model_gets_more_room_and_keeps_it(autojump_clock):
     model = Scripted(
         lambda asked: tagged("A memo.") if asked.output_tokens > 3_000 else Completion("", "cut_off", reasoned=True)
     )
-    summarizer = ModelSummarizer(model)
+    summarizer = summarizer_of(model)
     for _ in range(2):
         assert await summarizer.summarize(assignment(), ungated()) == "A memo."
     assert [asked.output_tokens for asked in model.asked] == [1_000, 5_096, 5_096]
@@ -203,5 +202,5 @@ async def test_a_reasoning_model_gets_more_room_and_keeps_it(autojump_clock):
 
 async def test_messages_that_show_nothing_make_no_request():
     model = Scripted()
-    assert await ModelSummarizer(model).summarize(assignment([user(""), user(None)]), ungated()) == ""
+    assert await summarizer_of(model).summarize(assignment([user(""), user(None)]), ungated()) == ""
     assert model.asked == []

@@ -7,13 +7,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recentd.actors.compaction.tokens import count
-from recentd.actors.summarizer.model import ModelSummarizer
-from tests.summarizer.helpers import NOW, Scripted, assignment, assistant, numbered, tagged, tool_round, ungated, user
+from tests.summarizer.helpers import (
+    NOW,
+    Scripted,
+    assignment,
+    assistant,
+    numbered,
+    summarizer_of,
+    tagged,
+    tool_round,
+    ungated,
+    user,
+)
 
 
 async def asked_for(*args, limit=8_000, **fields):
     model = Scripted()
-    await ModelSummarizer(model, input_tokens=limit).summarize(assignment(*args, **fields), ungated())
+    await summarizer_of(model, input_tokens=limit).summarize(assignment(*args, **fields), ungated())
     return model.asked
 
 
@@ -104,5 +114,5 @@ def test_no_request_exceeds_the_input_limit(rounds, memo, task, instructions, li
     model = Scripted(lambda asked: tagged("note " * (900 if wordy and asked.kind != "memo" else 50)))
     messages = [message for messages in rounds for message in messages]
     given = assignment(messages, memo=memo, task=task, instructions=instructions, detailed=True, ageing=True)
-    trio.run(ModelSummarizer(model, input_tokens=limit).summarize, given, ungated())
+    trio.run(summarizer_of(model, input_tokens=limit).summarize, given, ungated())
     assert all(asked.tokens <= limit for asked in model.asked)
