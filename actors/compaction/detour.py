@@ -57,7 +57,8 @@ def with_recall(window: Window, found: Sequence[Entry]) -> Detour | None:
     view = window.holding(window.groups[cut:]).without_thinking() if cut else window
     messages = view.messages()
     at = view.settled_length - 1  # never between a call and its result
-    host = unpack(messages[at])
+    while read(host := unpack(messages[at])).role == "system":  # Anthropic takes no user message after one
+        at -= 1
     if read(host).role == "assistant" and view.groups[-1].open:
         return None
     placed = with_context(host, block)

@@ -151,6 +151,24 @@ def test_a_round_that_cannot_fit_is_clipped_and_names_its_seqs(chat, shape):
     assert [entry.message for entry in chat.entries()] == history
 
 
+def test_clipping_keeps_geminis_thought_signature(chat):
+    chat.configure(budget=8_000)
+    [call] = Chat().reply(None, [("a", {})])
+    call["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": "S" * 3_000}}
+    pictures = user(Chat().user("", image=True)["content"][1:] * 5)
+    messages = valid(chat.turn(user("Go."), call, Chat().results([("a", "ok")]), pictures))
+    assert "image left out" in text_of(messages[-1])
+    assert call in messages
+
+
+def test_recall_goes_before_a_trailing_system_message(chat):
+    chat.append(dialogue(1), user("My parrot is Biscuit."), assistant("Nice."), dialogue(20))
+    chat.compact(summary="The memo.")
+    *_, question, last = valid(chat.turn(user("My parrot?"), system("Be brief."), query="parrot"))
+    assert last == system("Be brief.")
+    assert "Biscuit" in question["content"] and question["content"].endswith("My parrot?")
+
+
 def test_a_request_that_is_too_large_is_clipped(chat):
     chat.configure(budget=1_000)
     request = valid(chat.turn(dialogue(3), user("Please " + "really " * 5_000 + "help.")))[-1]["content"]

@@ -49,14 +49,21 @@ def test_ten_megabytes_of_one_character_and_a_message_of_many_parts(chat):
         assert "clipped" in text_of(context.messages[-1])
 
 
-def test_a_window_of_images_steps_at_the_byte_limit(chat):
+def test_a_window_of_images_steps_before_anthropics_request_limit(chat):
     chat.configure(auto=False)
-    picture = user([{"type": "image_url", "image_url": {"url": "A" * 15 * MIB}}])
+    picture = user([{"type": "image_url", "image_url": {"url": "A" * 8 * MIB}}])
     for count in (1, 2, 3, 1):
         messages = chat.turn(assistant("Next."), picture).messages
         assert (messages[-1], messages.count(picture)) == (picture, count)
+        assert len(text_of(messages)) < 32_000_000
     page = chat.history()
     assert (len(page.entries), page.more) == (2, True)
+
+
+def test_a_message_past_the_byte_limit_of_a_context_is_stored_whole_and_shown_without_its_media(chat):
+    message = user([{"type": "text", "text": "Look."}, {"type": "file", "file": {"file_data": "A" * 31 * MIB}}])
+    assert chat.turn(message).messages == [user([{"type": "text", "text": "Look.\n[file left out]"}])]
+    assert chat.history().entries[0].message == message
 
 
 def test_ten_thousand_pins(chat):
