@@ -5,7 +5,6 @@ from recentd.storage.records import Outage, Trouble
 
 FIRST_PAUSE = 1.0
 LONGEST_PAUSE = 60.0
-LONGEST_RETRY_AFTER = 3_600.0
 DEAD_LETTER_FAILURES = 5
 DEAD_LETTER_REST = 3_600.0
 _MANY_MESSAGES = 20
@@ -20,7 +19,7 @@ def pause(failures: int, chance: float) -> float:
 def worsened(outage: Outage, error: str, retry_after: float | None, now: float, chance: float, *, new: bool) -> Outage:
     """After a fault of the endpoint. Requests that were in flight together count once: only the first is `new`."""
     failures = max(1, outage.failures + new)
-    not_before = max(outage.not_before, now + min(retry_after or 0.0, LONGEST_RETRY_AFTER))
+    not_before = max(outage.not_before, now + (retry_after or 0.0))
     retry_at = now + pause(failures, chance) if new else outage.retry_at
     return Outage(failures, max(retry_at, not_before), not_before, error)
 

@@ -2,7 +2,9 @@
 
 import socket
 import time
+import tomllib
 from email.utils import formatdate
+from pathlib import Path
 
 import attrs
 import pytest
@@ -235,3 +237,10 @@ async def test_loopback_never_goes_through_a_proxy_and_other_hosts_do(llm, monke
         f"127.0.0.1:{llm.port}",
         "model.invalid",
     ]
+
+
+def test_no_msgspec_is_allowed_whose_decode_error_is_no_value_error():
+    """Before 0.21 it is none, and a gateway's HTML error page would crash the summariser."""
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    [floor] = [line.removeprefix("msgspec>=") for line in project["dependencies"] if line.startswith("msgspec")]
+    assert tuple(map(int, floor.split("."))) >= (0, 21)
