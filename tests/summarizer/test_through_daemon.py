@@ -30,3 +30,15 @@ def test_a_large_history_is_map_reduced_and_a_refused_key_is_never_shown(llm, st
         shown = f"{raised.value} {chat.jobs()} {client.status()} {daemon.log}"
     assert "Zq81xW" not in shown
     assert "word word" not in shown
+
+
+def test_a_compact_requests_detail_and_instructions_reach_its_prompt_and_no_later_one(llm, start_daemon):
+    with Client(start_daemon(llm_url=llm.url, llm_model="m").socket) as client:
+        chat = client.conversation("styled")
+        chat.configure(instructions="Mind the dates.")
+        for options in ({"detailed": True, "instructions": "List every walrus."}, {}):
+            chat.append(*numbered(4))
+            assert chat.compact(**options) == "merged"
+    phrases = ("Mind the dates.", "Be detailed", "List every walrus.")
+    asked = [[phrase in request.prompt for phrase in phrases] for request in llm.requests]
+    assert asked == [[True, True, True], [True, False, False]]

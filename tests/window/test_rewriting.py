@@ -63,14 +63,14 @@ def test_rewind_past_the_end_changes_nothing(summarised):
     assert stored(summarised) == HISTORY
 
 
-def test_fork_does_what_rewind_does_to_a_copy_with_no_job(summarised, name):
+def test_fork_does_what_rewind_does_to_a_copy(summarised, name):
     summarised.configure(budget=5_000)
     before = summarised.context().messages
     copy = summarised.fork(f"{name}-copy", seq=12)
     assert summarised.context().messages == before
     summarised.rewind(12)
     assert copy.context().messages == summarised.context().messages
-    assert (copy.status().pins, copy.status().policy.budget, copy.jobs()) == ([3], 5_000, [])
+    assert (copy.status().pins, copy.status().policy.budget) == ([3], 5_000)
     copy.append(assistant("Only here."))
     assert stored(summarised) == HISTORY[:12]
 

@@ -165,6 +165,23 @@ def test_nesting_too_deep_to_decode_is_refused(wire, name):
     assert "nesting" in wire.ask(op="append", conversation=name, messages=[nested(100_000)])["error"]["message"]
 
 
+def test_a_lone_surrogate_sent_raw_is_refused_and_the_connection_stays(wire, name):
+    def answer_to(**request):
+        wire.send(frame(id=1, **{"conversation": name} | request).replace(b"???", b"\xed\xa0\xbd"))
+        return wire.reply()
+
+    for request in (
+        {"op": "append", "messages": [user("Fine."), user("a???b")]},
+        {"op": "sync", "messages": [user("Fine.") | {"???": 1}]},
+        {"op": "append", "messages": [user("Fine.")], "key": "???"},
+        {"op": "append", "messages": [user("Fine.")], "conversation": "???"},
+        {"op": "search", "query": "???"},
+    ):
+        reply = answer_to(**request)
+        assert (reply["id"], reply["error"]["code"]) == (1, "bad_request")
+    assert answer_to(op="history")["result"]["entries"] == []
+
+
 def test_a_frame_past_the_limit_is_refused_by_its_header(wire):
     wire.send(frame(id=7, op="status") + (limits.MAX_FRAME_BYTES + 1).to_bytes(4))
     answered, refusal = wire.reply(), wire.reply()
