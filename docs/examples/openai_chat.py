@@ -13,7 +13,7 @@ model = sys.argv[1]
 
 with OpenAI() as llm, Client() as client:
     chat = client.conversation("openai-example")
-    chat.configure(budget=8_000, overhead=200)  # the overhead is for the tool definitions
+    chat.configure(budget=8_000, overhead=250)  # the overhead is for the tool definitions
     if chat.context().seq == 0:
         chat.append({"role": "system", "content": "Be brief. Search the history for anything you cannot see."})
 

@@ -60,7 +60,7 @@ def test_the_python_blocks_run(document):
         for block in blocks:
             if "create_agent(" in block:
                 names["model"] = ScriptedChatModel()
-            elif "Runner." in block:
+            elif "RecentdSession(" in block:
                 names["model"] = ScriptedModel([[assistant_message("Lima.")]])
             else:
                 names["model"] = "fake"

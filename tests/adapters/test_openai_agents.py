@@ -2,9 +2,11 @@ import asyncio
 import dataclasses
 
 import agents
+import mcp.types
 import pytest
 from agents import Agent, RunConfig, Runner, function_tool, handoff
 from agents.extensions.handoff_filters import remove_all_tools
+from agents.mcp import MCPServer
 from agents.run import ModelInputData
 from agents.testing import ScriptedModel, assistant_message, function_call
 
@@ -23,6 +25,18 @@ agents.set_tracing_disabled(True)
 def fetch(words: int) -> str:
     """Fetches a page."""
     return "The river is wide. " * (words // 4)
+
+
+class Archive(MCPServer):
+    name = "archive"
+    connect = cleanup = call_tool = list_prompts = get_prompt = None
+
+    def __init__(self, description):
+        super().__init__()
+        self.tool = mcp.types.Tool(name="find", description=description, inputSchema={"type": "object"})
+
+    async def list_tools(self, *_, **__):
+        return [self.tool]
 
 
 def fetching(number, words=200):
@@ -147,7 +161,7 @@ def test_the_callers_own_filter_runs_first_and_its_result_is_fitted(session):
     assert tokens(model.last_call.input) <= BUDGET
 
 
-@pytest.mark.parametrize("part", ["instructions", "tools", "handoffs", "output_type"])
+@pytest.mark.parametrize("part", ["instructions", "tools", "mcp_servers", "handoffs", "output_type"])
 def test_instructions_and_schemas_count_toward_the_budget(ask, part):
     text = "Fetch a page from the archive. " * 70
     parts = {
@@ -156,6 +170,7 @@ def test_instructions_and_schemas_count_toward_the_budget(ask, part):
             dataclasses.replace(fetch, description=text),
             dataclasses.replace(fetch, name="off", description=text, is_enabled=False),
         ],
+        "mcp_servers": [Archive(text)],
         "handoffs": [Agent("b", handoff_description=text)],
         "output_type": dataclasses.make_dataclass("Verdict", [], namespace={"__doc__": text}),
     }
