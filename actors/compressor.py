@@ -101,6 +101,8 @@ class Compressor:
         trouble = self._scheduler.trouble(journal.head.name, journal.window)
         if not (self.job or journal.wanted or journal.window.has_gap):
             return None
+        if journal.window.memo_waits and not (self.job or journal.wanted) and plan.in_tool_turn(journal.window):
+            return "the end of the model's tool turn"
         if not gate.healthy:
             return f"the model is failing: {gate.outage.error}"
         if self.job or clock.now() < self._lease_retry_at:
@@ -191,7 +193,8 @@ class Compressor:
         journal = self._journal
         gives_way = memo.covered < job.through and not job.call and self._scheduler.has_line
         finished = memo.covered >= job.through or gives_way
-        at_once = memo.covered >= job.through and job.kind in ("compact", "idle")
+        steps = job.kind == "compact" or (job.kind == "idle" and not plan.in_tool_turn(journal.window))
+        at_once = memo.covered >= job.through and steps
         record = job.record("merged" if finished else "running")
         try:
             await journal.commit(

@@ -47,7 +47,7 @@ def run(config: Config) -> None:
     """Serves until SIGTERM or Ctrl-C. Raises StartupError."""
     os.umask(0o077)
     # A worker thread that holds the interpreter must hand it back soon, or every turn waits for it.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.0002)
     with claim_socket(config.socket), claim_folder(config.data):
         try:
             with contextlib.closing(open_store(config.data, config.store)) as store:

@@ -21,7 +21,7 @@ from recentd.protocol.replies import Gauge
 from recentd.storage.records import Outage
 
 IDLE_SECONDS = 300.0
-MAX_LIVE_BYTES = 128 * MIB
+MAX_LIVE_BYTES = 96 * MIB
 ACTOR_BYTES = 20_000  # what a live conversation costs beside its window
 MAX_RESTARTS, RESTART_SECONDS = 5, 60.0
 BACKLOG_POLL_SECONDS = 5.0

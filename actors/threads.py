@@ -9,6 +9,9 @@ T = TypeVar("T")
 
 # Below this, a hand-off to a thread costs more than the few milliseconds that it would spare other tasks.
 INLINE_BYTES = 64 * 1024
+# More threads would only queue for the interpreter, and each would keep a heap of its own.
+_READERS = 6
+_readers = trio.lowlevel.RunVar[trio.CapacityLimiter]("readers")
 
 
 async def compute(size: int, work: Callable[[], T]) -> T:
@@ -20,4 +23,6 @@ async def compute(size: int, work: Callable[[], T]) -> T:
 
 async def read(work: Callable[[], T]) -> T:
     """Runs a blocking read of the store. It is never abandoned, so the store is idle when it is closed."""
-    return await trio.to_thread.run_sync(work)
+    if (readers := _readers.get(None)) is None:
+        _readers.set(readers := trio.CapacityLimiter(_READERS))
+    return await trio.to_thread.run_sync(work, limiter=readers)

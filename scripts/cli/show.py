@@ -10,6 +10,7 @@ from rich.text import Text
 
 from recentd.protocol import Client, Conversation, ConversationStatus, HistoryEntry, NotFound
 from recentd.protocol.messages import Message, read
+from recentd.protocol.messages.unfolding import unfolded
 from recentd.scripts.cli.connect import existing, json_option, with_client
 from recentd.scripts.cli.terminal import Cell, bar, display, fields, table
 from recentd.scripts.cli.text import as_json, counted, label, one_line, span, visible
@@ -102,7 +103,7 @@ def _entries(chat: Conversation, first: int, last: int) -> Iterator[HistoryEntry
 
 
 def _message(entry: HistoryEntry[Message]) -> str:
-    reading = read(entry.message)
+    reading = unfolded(read(entry.message))
     speaker = f"{reading.role} ({label(reading.name)})" if reading.name else reading.role
     body = [
         *(f"[result of {result.call_id}]\n{result.text}" for result in reading.results),

@@ -57,3 +57,16 @@ async def test_compact_steps_all_the_same(rig):
     assert await tool_round(rig, 0) == 1
     assert (await rig.ask("compact", "ann")).outcome == "merged"
     assert "sealed" not in text_of(unpacked((await rig.ask("context", "ann")).messages))
+
+
+@simulated()
+async def test_an_idle_job_that_ends_during_a_tool_turn_takes_no_step(rig):
+    await rig.ask("configure", "ann", policy={"idle": 10})
+    await rig.say("ann", 14)
+    await trio.sleep(2)
+    rig.model.latency = lambda: 20
+    await rig.say("ann", 3, words=1)
+    await trio.sleep(12)
+    assert (await rig.outcomes("ann"))[-1] == ("idle", "running")
+    assert await tool_round(rig, 0) == 1
+    assert (await finish_turn(rig)).gauge.fill < 0.4
