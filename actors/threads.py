@@ -11,7 +11,7 @@ T = TypeVar("T")
 INLINE_BYTES = 64 * 1024
 # More threads would only queue for the interpreter, and each would keep a heap of its own.
 _READERS = 6
-_readers = trio.lowlevel.RunVar[trio.CapacityLimiter]("readers")
+_readers = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("readers", None)
 
 
 async def compute(size: int, work: Callable[[], T]) -> T:
@@ -23,6 +23,6 @@ async def compute(size: int, work: Callable[[], T]) -> T:
 
 async def read(work: Callable[[], T]) -> T:
     """Runs a blocking read of the store. It is never abandoned, so the store is idle when it is closed."""
-    if (readers := _readers.get(None)) is None:
+    if (readers := _readers.get()) is None:
         _readers.set(readers := trio.CapacityLimiter(_READERS))
     return await trio.to_thread.run_sync(work, limiter=readers)

@@ -288,6 +288,10 @@ class _Wave:
                     shift,
                     *copied,
                 )
+            execute(
+                "INSERT INTO receipts SELECT ?, key, content, seq FROM receipts WHERE conversation = ? AND seq <= ?",
+                *(conversation, change.source.id, change.last),
+            )
         if (keep := change.truncate) is not None:
             search_index.truncate(self._transaction, conversation, keep)
             if change.displace:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from recentd.actors.compaction.tokens import clip, count
+from recentd.actors.compaction.tokens import LONGEST_TOKEN, clip, count
 from recentd.protocol.messages import Reading, read_packed
 from recentd.protocol.messages.text import in_order
 from recentd.protocol.messages.unfolding import unfolded
@@ -20,7 +20,6 @@ _TAG = re.compile(
 )
 _NOT_IN_A_NAME = re.compile(r'[<>"\s]+')
 _BLOCK_TOKENS = 12  # a pair of tags with no attribute, and what may merge differently at the joins
-_LONGEST_TOKEN = 8  # characters, as in `clip`
 
 
 class Piece(Struct, frozen=True, gc=False):
@@ -142,7 +141,7 @@ def _body(reading: Reading, counted: int, most: int) -> tuple[str, int]:
 
 def _fitted(text: str, most: int) -> tuple[str, int]:
     """`text`, quoted and cut to `most` tokens, at a cost that `most` bounds."""
-    reach = max(1, most) * _LONGEST_TOKEN
+    reach = max(1, most) * LONGEST_TOKEN
     if len(text) > 4 * reach:
         text = f"{text[:reach]} […] {text[-reach:]}"
     return _within(_quoted(text), most)

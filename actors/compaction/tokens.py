@@ -15,20 +15,21 @@ REQUEST_FRAMING = 3
 CALL_FRAMING = 3
 MEDIA_TOKENS = {"thumbnail": 85, "image": 1_600, "audio": 1_000, "file": 2_500}
 OPAQUE_CHARS_PER_TOKEN = 4
+LONGEST_TOKEN = 8  # characters; few texts have longer ones, and a clip of those loses nothing of value
 
 # tiktoken slows down, and in the end panics, on very long runs of one kind of character.
 _PIECE_CHARS = 16_384
-_SPLIT_PATTERN = "|".join(
+_PLAIN_SPLITS = "|".join(
     [
         r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
         r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
         r"\p{N}{1,3}",
         r" ?[^\s\p{L}\p{N}]+[\r\n/]*",
         r"\s*[\r\n]+",
-        r"\s+(?!\S)",
-        r"\s+",
     ]
 )
+# Grouped, so that tiktoken runs all that needs no look-ahead as one automaton.
+_SPLIT_PATTERN = rf"(?:{_PLAIN_SPLITS})|\s+(?!\S)|\s+"
 
 
 @functools.cache
@@ -76,7 +77,8 @@ def clip(text: str, most: int, marker: str = " […] ") -> str:
     spare = most - count(marker)
     while spare > 0:
         start = _edge(text, spare - spare // 3, from_end=False)
-        clipped = start + marker + _edge(text[len(start) :], spare // 3, from_end=True)
+        rest = text[max(len(start), len(text) - most * LONGEST_TOKEN) :]
+        clipped = start + marker + _edge(rest, spare // 3, from_end=True)
         excess = count(clipped) - most  # tokens can merge differently across the joins
         if excess <= 0:
             return clipped
@@ -88,7 +90,7 @@ def _edge(text: str, most: int, *, from_end: bool) -> str:
     """About `most` tokens from one end of `text`."""
     if most <= 0:
         return ""
-    reach = most * 8  # few texts have longer tokens, and those that do lose nothing of value
+    reach = most * LONGEST_TOKEN
     sample = text[-reach:] if from_end else text[:reach]
     tokens = [token for piece in _pieces(sample) for token in encoding().encode_ordinary(piece)]
     return encoding().decode(tokens[-most:] if from_end else tokens[:most], errors="ignore")

@@ -38,6 +38,10 @@ def test_prose_holds_no_identifiers():
     assert find_identifiers(prose) == {}
 
 
+def test_a_closing_tag_is_no_path():
+    assert list(find_identifiers("<section><a href='/help/start.html'>Help</a></section>")) == ["/help/start.html"]
+
+
 def test_json_is_read_without_its_escapes_and_field_names():
     listing = json.dumps({"payment_methods": {"card_7781": {"file_name": "notes\nsrc/é.py"}}})
     assert set(names(update_ledger((), numbered([result(listing)]), 100))) == {"card_7781", "src/é.py"}

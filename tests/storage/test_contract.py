@@ -179,6 +179,14 @@ def test_a_fork_copies_messages_and_memos_and_then_stands_alone(store):
     assert (history(store, fork), store.memos(fork.id, -1, 9)) == (entries(1, 4), [memo(2)])
 
 
+def test_a_fork_knows_the_keys_of_the_messages_that_it_took(store):
+    early, late = Receipt(b"early", b"", 3), Receipt(b"late", b"", 4)
+    source = commit(store, change(create(store, receipt=early), 4, entries=[entry(4)], receipt=late))
+    fork = commit(store, change(Head("fork"), 3, source=source))
+    assert commit(store, change(fork, 4, entries=[entry(4)], receipt=early)) == early
+    assert commit(store, change(fork, 4, entries=[entry(4)], receipt=late)).version == fork.version + 1
+
+
 def test_an_erased_conversation_is_gone_and_its_id_is_never_used_again(opener, url):
     store = opener(url)
     kept, head = create(store, "kept"), create(store, memo=memo(1), job=job(1), receipt=Receipt(b"k", b"", 3))

@@ -57,7 +57,8 @@ def reference():
 
 
 def test_the_shipped_table_and_pattern_are_tiktokens_own(reference):
-    assert tokens.encoding()._pat_str == reference._pat_str
+    ungrouped = tokens.encoding()._pat_str.removeprefix("(?:").replace(r"[\r\n]+)|", r"[\r\n]+|")
+    assert ungrouped == reference._pat_str
     assert tokens.encoding()._mergeable_ranks == reference._mergeable_ranks
 
 
