@@ -55,8 +55,9 @@ def json_message(packed: bytes) -> Message:
 
 def _check_json(value: Any, depth: int) -> None:
     if isinstance(value, dict):
-        if not all(isinstance(key, str) for key in value):
-            raise BadRequest("map keys must be text")
+        for key in value:
+            if not isinstance(key, str):
+                raise BadRequest("map keys must be text")
         value = value.values()
     elif not isinstance(value, list):
         if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):

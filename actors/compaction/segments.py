@@ -114,6 +114,8 @@ def _cost(piece: Piece, time_before: str) -> int:
 
 def _body(reading: Reading, counted: int, most: int) -> tuple[str, int]:
     """A message's content and a bound on its tokens. Plain messages, which are most, are not counted again."""
+    if reading.plain and counted <= most and "<" not in reading.text:
+        return reading.text, counted
     results = []
     for result in reading.results:
         shown = _quoted(result.text) if counted <= RESULT_TOKENS else _fitted(result.text, RESULT_TOKENS)[0]
@@ -166,6 +168,7 @@ def _opening(role: str, name: str) -> tuple[str, int]:
     return line, (count(line) if name else _count_line(line)) + 6
 
 
+@functools.lru_cache(maxsize=256)
 def _time_line(minute: str) -> str:
     """To the hour, as a finer time would date nearly every message."""
     return (

@@ -121,9 +121,10 @@ class _Job:
             room -= segments.size(memo)
         else:  # written for a larger limit, or by the application: it is condensed like the messages
             memo, pieces = [], memo + pieces
-        if given.task_in_entries and segments.size(pieces) <= room + segments.size(task):
+        excess = segments.size(pieces) - room
+        if given.task_in_entries and excess <= segments.size(task):
             task = []
-        elif segments.size(pieces) > room:
+        elif excess > 0:
             pieces = await self._condense(pieces, room, part, task, part_room)
 
         tokens, summary = await self._summary(final.on(task + memo + pieces))

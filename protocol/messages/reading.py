@@ -60,7 +60,7 @@ class Extra(Struct, frozen=True):
     result: int | None = None  # the index of the result that holds it
 
 
-class Reading(Struct):
+class Reading(Struct, gc=False):
     """What a message holds, whatever its shape. A user message that holds only results has the role `tool`."""
 
     role: Role
@@ -74,6 +74,7 @@ class Reading(Struct):
     opaque: int = 0  # characters of signatures and encrypted reasoning
     signed: bool = False  # holds thinking that is bound to everything before it
     item: bool = False  # one of the several Responses items that make up a model's turn
+    plain: bool = False  # a role and a text, and no other field
 
 
 def read_packed(packed: bytes) -> Reading:
@@ -90,7 +91,7 @@ def read(message: Message) -> Reading:
         raise BadRequest(f"`role` must be one of {', '.join(ROLES)}")
     reading = Reading(ROLES[role])
     if len(message) == 2 and isinstance(content, str) and reading.role != "tool":
-        reading.text = content
+        reading.text, reading.plain = content, True
         return reading
     if not isinstance(content, str | list | None):
         raise BadRequest("`content` must be text, a list of parts or null")
