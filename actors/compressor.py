@@ -40,12 +40,14 @@ class Compressor:
         self._successes_at_failure = math.inf  # the gate's count when the last job failed
         self._last_id = 0
         self._lease_retry_at = 0.0
+        self._runs_elsewhere = False
 
     @property
     def summarising(self) -> bool:
         """Whether a job is live, here or, as far as is known, in another daemon; or in line for a healthy model."""
         in_line = self._scheduler.gate.healthy and self._scheduler.in_line(self._journal.head.name)
-        return self.job is not None or clock.now() < self._lease_retry_at or (in_line and bool(self._journal.wanted))
+        elsewhere = self._runs_elsewhere and clock.now() < self._lease_retry_at
+        return self.job is not None or elsewhere or (in_line and bool(self._journal.wanted))
 
     async def judge(self) -> None:
         """After every change: drops a job that no longer applies, and starts the one that is called for."""
@@ -71,7 +73,7 @@ class Compressor:
             await self.stop_job("moot")
         elif result is None:
             self.job = None
-            self._lease_retry_at = clock.now() + LEASE_RETRY_SECONDS
+            self._lease_retry_at, self._runs_elsewhere = clock.now() + LEASE_RETRY_SECONDS, job.runs_elsewhere
         elif isinstance(result, Exception):
             await self._fail(job, result)
         else:

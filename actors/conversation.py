@@ -147,7 +147,7 @@ class Conversation:
                 return await queries.search(journal, request)
             case requests.Jobs():
                 job = self._compressor.job
-                return await queries.jobs(journal, request, job.record() if job else None)
+                return await queries.jobs(journal, request, job.record() if job and job.announced else None)
             case requests.Status():
                 trouble = self._scheduler.trouble(journal.head.name, journal.window)
                 why = self._compressor.waiting_for()

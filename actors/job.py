@@ -49,9 +49,10 @@ class Job:
     memo: Memo | None = attrs.field(init=False)  # what it builds on: the snapshot's, then its own last
     work: Work = attrs.field(init=False)
     access: Access = attrs.field(init=False)
+    runs_elsewhere: bool = attrs.field(default=False, init=False)  # it was refused the lease, by a live daemon
     _started: str = attrs.field(factory=clock.stamp, init=False)
     _began: float = attrs.field(factory=trio.current_time, init=False)
-    _announced: bool = attrs.field(default=False, init=False)
+    announced: bool = attrs.field(default=False, init=False)
     _merged: trio.Event = attrs.field(factory=trio.Event, init=False)
     _scope: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)
     _done: trio.Event = attrs.field(factory=trio.Event, init=False)
@@ -68,8 +69,8 @@ class Job:
         return JobRecord(self.id, self.kind, span, self._started, outcome, self.work.attempts, duration, usage, error)
 
     def announce(self) -> None:
-        if not self._announced:
-            self._announced = True
+        if not self.announced:
+            self.announced = True
             self.services.monitor.counters["jobs_started"] += 1
             self.services.monitor.publish("job_started", self.head.name, kind=self.kind, range=self.record().range)
 
@@ -96,7 +97,8 @@ class Job:
 
     async def _outcome(self, report: Callable[[Report], Awaitable[None]]) -> Memo | Exception | None:
         try:
-            if not await self._claim():
+            if not (claimed := await self._claim()):
+                self.runs_elsewhere = claimed is not None
                 return None
             self.announce()
             if not self.services.store.shared:
@@ -161,9 +163,10 @@ class Job:
     def _next_after(self, memo: Memo | None) -> int:
         return max(memo.covered if memo else 0, len(self.window.system)) + 1
 
-    async def _claim(self) -> bool:
+    async def _claim(self) -> bool | None:
         """Stores the job's record, which also takes the lease."""
-        return bool(await self.services.writer.commit(JobNote(self.head.id, self.record())))
+        claimed: bool | None = await self.services.writer.commit(JobNote(self.head.id, self.record()))
+        return claimed
 
     async def _keep_lease(self) -> None:
         # Losing the lease wastes a request at worst: the commit of a memo is fenced on its own.

@@ -48,6 +48,10 @@ class Database(Protocol):
     def now(self) -> str:
         """SQL for the clock that leases run on, in seconds."""
 
+    @property
+    def attended(self) -> str:
+        """SQL: whether the daemon that holds the lease of the conversation `c` is still connected."""
+
     def read(self, *, snapshot: bool = False) -> AbstractContextManager[Session]:
         """With `snapshot`, every statement sees the same state."""
 

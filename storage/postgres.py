@@ -17,6 +17,8 @@ from recentd.storage.store import CannotOpen
 STALLED_SECONDS = 5  # a daemon that is silent for this long inside a transaction loses it, if others are waiting
 _MAX_SILENCE_SECONDS = 300  # from a server that still answers other connections
 _READERS = 4
+_PRESENCE = LOCK_SPACE + 1  # each session holds a shared lock here, under its daemon's number, which a kill releases
+_MAX_KEY = 2**31 - 1
 
 _DEFAULTS = {
     "application_name": "recentd",
@@ -52,8 +54,12 @@ _DISK_FAULT = ("53100", "58", "XX", "42501")
 class PostgresDatabase:
     shared = True
     now = "date_part('epoch', clock_timestamp())"
+    attended = f"""EXISTS (
+        SELECT FROM pg_locks WHERE locktype = 'advisory' AND classid = {_PRESENCE}
+            AND objid::bigint = c.lease_holder & {_MAX_KEY})"""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, holder: int) -> None:
+        self._holder = holder
         parameters, self.address = parse_url(url)
         self._conninfo = make_conninfo(**_DEFAULTS | parameters | {"client_encoding": "utf8"})
         self._hung_until = 0.0
@@ -106,6 +112,7 @@ class PostgresDatabase:
         session = PostgresSession(connection, _give_up if probing else self._probe)
         try:
             session.execute(_SET_UP)
+            session.execute(f"SELECT 1 FROM pg_advisory_lock_shared({_PRESENCE}, {self._holder & _MAX_KEY})")
             session.settle()
         except psycopg.Error:
             session.close()

@@ -1,6 +1,5 @@
 """The store, for both databases: its reads are here and its writes in `writes`."""
 
-import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,12 +43,11 @@ _LISTINGS = """
 
 
 class SqlStore:
-    def __init__(self, database: Database, daemon: bytes) -> None:
+    def __init__(self, database: Database, daemon: bytes, holder: int) -> None:
         self._database = database
-        holder = 1 + secrets.randbelow(1 << 62)
         # Where no other daemon can be running, any other holder is a dead one.
         leased = f"c.lease_until > {database.now}" if database.shared else f"c.lease_holder = {holder}"
-        self._author = Author(daemon, holder, database.now, leased)
+        self._author = Author(daemon, holder, database.now, leased, database.attended)
 
     @property
     def shared(self) -> bool:

@@ -93,6 +93,7 @@ class _Session:
 class SqliteDatabase:
     shared = False
     now = "0"  # leases end with the process
+    attended = "true"
 
     def __init__(self, path: Path) -> None:
         self.address = str(path)

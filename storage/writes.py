@@ -4,6 +4,7 @@ The group is cut into waves in which no conversation appears twice. A wave asks 
 write in Python, and then writes each table with one statement.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -38,13 +39,19 @@ class Author:
     daemon: bytes  # the same after a restart
     holder: int  # new at each start
     now: str  # SQL for the lease clock
-    leased: str  # SQL: whether a live daemon holds the lease of the conversation `c`
+    leased: str  # SQL: whether the lease of the conversation `c` still runs
+    attended: str  # SQL: whether its holder is connected
+
+    @functools.cached_property
+    def states_sql(self) -> str:
+        return _STATES.format(leased=self.leased, holder=self.holder, attended=self.attended)
 
 
 class _State(NamedTuple):
     holder: int  # 0 if the lease is free
     job: int
     epoch: int
+    orphaned: bool = False  # the lease runs, but its holder has gone
 
 
 # In the usual case this gives no rows, and so costs no Python.
@@ -59,7 +66,8 @@ _TAKEN = """
     SELECT n.stem, n.rest FROM v CROSS JOIN names n WHERE n.stem = v.stem AND n.digest = v.digest"""
 _STATES = """
     WITH v(id) AS (ROWS(bigint))
-    SELECT c.id, CASE WHEN {leased} THEN lease_holder ELSE 0 END, lease_job, epoch
+    SELECT c.id, CASE WHEN {leased} THEN lease_holder ELSE 0 END, lease_job, epoch,
+        CASE WHEN {leased} AND lease_holder <> {holder} THEN NOT {attended} ELSE false END
     FROM v CROSS JOIN conversations c WHERE c.id = v.id"""
 
 _ADD_NAME = "INSERT INTO names ROWS(bigint, bytea, bytea, bytea, float8)"
@@ -182,7 +190,7 @@ class _Wave:
 
         obstacles = self._transaction.batch(_OBSTACLES, heads)
         taken = self._transaction.batch(_TAKEN, names)
-        states = self._transaction.batch(_STATES.format(leased=self._author.leased), wanted_states)
+        states = self._transaction.batch(self._author.states_sql, wanted_states)
         self._new_ids = [row[0] for row in self._transaction.new_ids(creations)][::-1] if creations else []
         for conversation, stale, content, seq in obstacles:
             if stale:
@@ -219,7 +227,7 @@ class _Wave:
             return None
         if isinstance(write, JobNote):
             if state is None or state.holder not in (0, self._author.holder):
-                return False
+                return None if state and state.orphaned else False
             self._note_job(write.conversation, write.job, state)
             return True
         return state is not None and state.epoch == write.epoch and search_index.add(self._transaction, write)

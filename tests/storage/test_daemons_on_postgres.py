@@ -175,6 +175,18 @@ def test_a_killed_daemons_conversation_is_served_at_once_and_its_summary_picked_
         cluster.daemons[0].start()
 
 
+def test_nobody_waits_for_the_job_of_a_killed_daemon(cluster, chats, postgres):
+    a, b, _ = chats
+    hold_a_job(cluster, a, messages=60)
+    cluster.daemons[0].kill()
+    try:
+        postgres.sql("UPDATE recentd.conversations SET lease_until = lease_until + 30", cluster.url)
+        assert b.context(wait=300).degraded  # waiting would have outlasted the lease, and got a summary
+        assert cluster.llm.count == 1
+    finally:
+        cluster.daemons[0].start()
+
+
 def test_the_flag_of_a_compact_that_was_cut_short_is_not_polled_for_ever(cluster, chats, postgres, name):
     chats[0].append(dialogue(4))
     for chat in chats:
