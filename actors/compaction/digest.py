@@ -28,6 +28,7 @@ _MESSAGE_CHARS = 64_000
 _RESULT_CHARS = 400
 _CALL_CHARS = 200
 _SENTENCE_CHARS = 320
+_END_SENTENCES = 2
 
 # What a sentence is worth, by its source. A model's memo is already distilled.
 _PERSON, _MEMO, _CALL, _ASSISTANT, _RESULT = 1.0, 2.0, 0.7, 0.55, 0.3
@@ -63,13 +64,16 @@ class _Line(Struct, gc=False):
     directive: bool = False
 
 
-def digest(previous: str, entries: Sequence[Entry], max_tokens: int) -> str:
-    """The best of `previous` (a digest or a model's memo) and of `entries`, within `max_tokens`."""
+def digest(previous: str, entries: Sequence[Entry], max_tokens: int, *, stand_in: bool = False) -> str:
+    """The best of `previous` (a digest or a model's memo) and of `entries`, within `max_tokens`.
+
+    A `stand_in` is made during a turn and replaced later, so it reads only how each reply begins and ends.
+    """
     if max_tokens <= 0:
         return ""
     lines = list(_lines_of_memo(previous))
     first_new = len(lines)
-    lines += _lines_of_messages(entries)
+    lines += _lines_of_messages(entries, stand_in)
     ranked = _rank(lines)
     choice = _Choice(lines, max_tokens)
     if first_new:
@@ -96,7 +100,7 @@ def _lines_of_memo(memo: str) -> Iterator[_Line]:
             yield from (_Line(heading, "", sentence, _MEMO) for sentence in _sentences(line))
 
 
-def _lines_of_messages(entries: Sequence[Entry]) -> list[_Line]:
+def _lines_of_messages(entries: Sequence[Entry], stand_in: bool) -> list[_Line]:
     lines: list[_Line] = []
     tools: dict[str, str] = {}
     for entry in entries:
@@ -106,7 +110,10 @@ def _lines_of_messages(entries: Sequence[Entry]) -> list[_Line]:
         results: list[_Line] = []
         if reading.text:
             label, worth = f"{who}: ", _worth(who)
-            said += [_Line(date, label, text, worth) for text in _sentences(_ends(reading.text, _MESSAGE_CHARS))]
+            sentences = _sentences(_ends(reading.text, _MESSAGE_CHARS))
+            if stand_in and worth == _ASSISTANT:
+                del sentences[_END_SENTENCES:-_END_SENTENCES]
+            said += [_Line(date, label, text, worth) for text in sentences]
         for call in reading.calls:
             tools[call.id] = _name(call.name)
             arguments = " ".join(_ends(call.arguments, _CALL_CHARS).split())

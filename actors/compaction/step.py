@@ -41,7 +41,7 @@ def stepped(window: Window, cut: int, *, mask: Sequence[Item] = (), squeeze: flo
     gap = ""
     if max(covered, len(window.system)) + 1 < start:
         uncovered = [item.entry for item in leaving if item.entry.seq > covered]
-        gap = digest(old.digest, uncovered, room // DIGEST_SHARE)
+        gap = digest(old.digest, uncovered, room // DIGEST_SHARE, stand_in=True)
 
     ledger = update_ledger(old.ledger, [item.entry for item in (*leaving, *mask)], ledger_tokens(window.room))
     after_no_user = leaving[-1].role != "user" if leaving else old.bridge or start == len(window.system) + 1

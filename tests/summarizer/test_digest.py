@@ -35,6 +35,17 @@ def test_lines_carry_their_dates_and_speakers_in_order():
     ]
 
 
+def test_a_stand_in_skips_the_middle_of_a_reply_but_never_of_a_users_message():
+    ports = ["Oslo", "Quito", "Hanoi", "Perth", "Accra"]
+    text = " ".join(f"Crate {number} left {port} by ship." for number, port in enumerate(ports))
+
+    def kept(message, **options):
+        return [port for port in ports if port in digest("", entries([message]), 500, **options)]
+
+    assert kept(assistant(text)) == kept(user(text), stand_in=True) == ports
+    assert kept(assistant(text), stand_in=True) == ["Oslo", "Quito", "Perth", "Accra"]
+
+
 def test_filler_and_repeats_are_dropped_even_with_room_to_spare():
     messages = [user("Hello!"), assistant("Sure, happy to help."), user("The port is 8443.")] * 5 + [
         user("好的，谢谢！")
