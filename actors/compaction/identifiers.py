@@ -1,11 +1,13 @@
 """Finding the strings that must be quoted exactly to be of any use: paths, URLs, ids, codes and names in code."""
 
+import functools
 import re
 
 import msgspec
 
 MAX_CHARS = 200
 MAX_JSON_CHARS = 256 * 1024
+_REMEMBERED = 8_192  # work on code names the same things again and again
 
 # Scripts without spaces end an identifier, except inside a path.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -51,9 +53,15 @@ def find_identifiers(text: str) -> dict[str, float]:
     found = {}
     for candidate in dict.fromkeys(_CANDIDATE.findall(" ".join(dict.fromkeys(unusual)))):
         name = candidate.rstrip(".,;:!?*")
-        if 3 <= len(name) <= MAX_CHARS and (kind := _KIND.fullmatch(name)) and (worth := _WORTH[kind.lastgroup]):
+        if 3 <= len(name) <= MAX_CHARS and (worth := _worth(name)):
             found[name] = worth
     return found
+
+
+@functools.lru_cache(maxsize=_REMEMBERED)
+def _worth(name: str) -> float:
+    kind = _KIND.fullmatch(name)
+    return _WORTH[kind.lastgroup] if kind else 0.0
 
 
 def spaced_paths(values: str) -> dict[str, float]:
@@ -61,6 +69,7 @@ def spaced_paths(values: str) -> dict[str, float]:
     return {f'"{path}"': 1.0 for path in _SPACED_PATH.findall(values)}
 
 
+@functools.lru_cache(maxsize=_REMEMBERED)
 def shape(identifier: str) -> tuple[str, int]:
     """Equal for identifiers that look like members of one series."""
     return "".join(_RUNS.findall(identifier)), 0 if "/" in identifier else len(identifier)
