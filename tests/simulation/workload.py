@@ -166,6 +166,7 @@ class User:
         if self.history:
             seq, name = self._boundary(), f"{self.family}{len(self.everyone)}-{next(self._keys)}"
             copy = User(self.rig, self.chance, self.family, name, self.everyone, self.history[:seq])
+            copy._keys = self._keys  # the fork knows those that were used
             with contextlib.suppress(Conflict):  # an attempt whose answer was lost has made it, as the check will show
                 await self.insist("fork", to=name, seq=seq)
             await copy.check()
