@@ -105,6 +105,7 @@ class Disk:
         self.shared = False
         self.dead = False
         self.met_a_bug = False
+        self.refused_reads = 0
         self.mend()
 
     def mend(self):
@@ -129,7 +130,9 @@ class Disk:
 
     def __getattr__(self, method):
         def read(*args, **options):
-            _raise_for("refuse" if self.dead else self.on_read())
+            fate = "refuse" if self.dead else self.on_read()
+            self.refused_reads += fate == "refuse"
+            _raise_for(fate)
             return getattr(self.real, method)(*args, **options)
 
         return read

@@ -133,6 +133,11 @@ class User:
             await self.rig.until(lambda: self.rig.overview)
             if len(self.rig.stored(self.name)) == len(self.history):
                 return
+            refused = self.rig.disk.refused_reads
+            while (await self.insist("status")).gauge.seq == len(self.history):
+                assert self.rig.disk.refused_reads > refused, "memory lags a disk that can be read"
+                refused = self.rig.disk.refused_reads
+                await trio.sleep(1)
         self.history += messages
 
     async def compact(self):
