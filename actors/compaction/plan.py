@@ -3,9 +3,6 @@
 After every change: first `settled`, then `wanted_job`. A settled window fits, so `context` is a plain read.
 """
 
-from bisect import bisect_right
-from operator import attrgetter
-
 from msgspec import Struct
 
 from recentd.actors.compaction.masking import maskable
@@ -18,7 +15,6 @@ from recentd.protocol.replies import JobKind
 _WORTH_A_CALL = 0.1  # of the room: less that is new does not justify a request
 _READABLE_TOKENS = 60  # an unread message clipped below this says too little to be worth its place
 _CHARS_PER_TOKEN = 4
-_FIRST = attrgetter("first")
 
 
 class Wanted(Struct, frozen=True):
@@ -167,12 +163,7 @@ def _reach(window: Window) -> int:
     covered, groups = window.covered, window.groups
     if covered < window.start:
         return 0
-    furthest = bisect_right(groups, covered + 1, key=_FIRST) - 1
-    if window.newest_round is None:
-        return max(0, min(furthest, window.unread))
-    while furthest > 0 and not groups[furthest].is_round:
-        furthest -= 1
-    return max(0, furthest)
+    return next((at for at in reversed(_cuts(window)) if at and groups[at].first <= covered + 1), 0)
 
 
 def _cut(window: Window, keep: int | None = None, *, gap: bool = False, anywhere: bool = False) -> int:

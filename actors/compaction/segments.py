@@ -114,8 +114,6 @@ def _cost(piece: Piece, time_before: str) -> int:
 
 def _body(reading: Reading, counted: int, most: int) -> tuple[str, int]:
     """A message's content and a bound on its tokens. Plain messages, which are most, are not counted again."""
-    if reading.plain and counted <= most and "<" not in reading.text:
-        return reading.text, counted
     results = []
     for result in reading.results:
         shown = _quoted(result.text) if counted <= RESULT_TOKENS else _fitted(result.text, RESULT_TOKENS)[0]

@@ -5,7 +5,6 @@ A Window is immutable. A change gives a new one, which the conversation adopts o
 
 import math
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -23,7 +22,6 @@ KEPT_SHARE = 5  # the task and the newest request each get a fifth of the room
 _PIN_FRAMING = 8
 _UNREAD_OPENERS = 4
 _BRIDGE = pack(ACKNOWLEDGEMENT)
-_TOKENS = attrgetter("tokens")
 
 
 class Window(Struct, frozen=True, gc=False):
@@ -56,14 +54,11 @@ class Window(Struct, frozen=True, gc=False):
 
     @property
     def limit(self) -> int:
-        policy, calibration = self.policy, self.settings.calibration
-        if calibration:
-            return int((policy.budget - calibration.offset) / calibration.scale)
-        return int((policy.budget - policy.overhead) / policy.token_scale)
+        return int((self.policy.budget - self.overhead) / self.scale)
 
     @property
     def system_tokens(self) -> int:
-        return sum(map(_TOKENS, self.system)) if self.system else 0
+        return sum([entry.tokens for entry in self.system]) if self.system else 0
 
     @property
     def used(self) -> int:

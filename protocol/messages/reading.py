@@ -74,7 +74,6 @@ class Reading(Struct, gc=False):
     opaque: int = 0  # characters of signatures and encrypted reasoning
     signed: bool = False  # holds thinking that is bound to everything before it
     item: bool = False  # one of the several Responses items that make up a model's turn
-    plain: bool = False  # a role and a text, and no other field
 
 
 def read_packed(packed: bytes) -> Reading:
@@ -91,7 +90,7 @@ def read(message: Message) -> Reading:
         raise BadRequest(f"`role` must be one of {', '.join(ROLES)}")
     reading = Reading(ROLES[role])
     if len(message) == 2 and isinstance(content, str) and reading.role != "tool":
-        reading.text, reading.plain = content, True
+        reading.text = content
         return reading
     if not isinstance(content, str | list | None):
         raise BadRequest("`content` must be text, a list of parts or null")
