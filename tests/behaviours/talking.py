@@ -3,10 +3,10 @@
 import contextlib
 import itertools
 import threading
-import time
+
+from tests.waiting import PATIENCE
 
 BUDGET = 1_000
-PATIENCE = 30  # seconds, after which a test fails instead of hanging
 _numbers = itertools.count(100_000)  # of equal tokens, whatever ran before
 
 
@@ -48,12 +48,3 @@ def watching(client, name):
 
 def next_event(watch, kind):
     return next(event for event in watch if event.kind == kind)
-
-
-def eventually(condition):
-    """For what no event announces."""
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result

@@ -11,7 +11,8 @@ from recentd.actors.connection import MAX_UNREAD_EVENTS
 from recentd.protocol import Client
 from recentd.protocol.errors import BadRequest, RecentdError
 from recentd.scripts.fake_llm import Reply
-from tests.behaviours.talking import BUDGET, eventually, exchange, history, next_event, talk_past, watching
+from tests.behaviours.talking import BUDGET, exchange, history, next_event, talk_past, watching
+from tests.waiting import eventually
 
 
 def refusal(start_daemon, **options):

@@ -14,7 +14,6 @@ from recentd.scripts.process import DaemonProcess
 from tests.behaviours.talking import (
     BUDGET,
     PATIENCE,
-    eventually,
     exchange,
     history,
     next_event,
@@ -22,6 +21,7 @@ from tests.behaviours.talking import (
     talk_past,
     watching,
 )
+from tests.waiting import eventually
 
 HELD = Reply(hold=True, summary="The held summary.")
 

@@ -1,7 +1,6 @@
 """What the tests with real daemons share."""
 
 import json
-import time
 from contextlib import suppress
 
 from recentd.storage.recent_files import folder_name
@@ -34,12 +33,3 @@ def traces(daemon, text):
             return text in path.name or (path.is_file() and text.encode() in path.read_bytes())
 
     return [path for path in daemon.data.rglob("*") if holds(path)]
-
-
-def eventually(condition):
-    """For what no event announces, such as a file or another daemon's poll."""
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return result

@@ -13,7 +13,8 @@ from recentd.actors.config import StartupError
 from recentd.protocol import Client
 from recentd.protocol.errors import StorageFailed
 from recentd.scripts.process import DaemonProcess
-from tests.storage.talking import dialogue, eventually, recent_json, say, stored, traces
+from tests.storage.talking import dialogue, recent_json, say, stored, traces
+from tests.waiting import eventually
 
 
 @pytest.fixture(params=["tmpfs", "file size limit"])

@@ -21,7 +21,8 @@ from recentd.protocol.errors import Conflict, Unavailable
 from recentd.scripts.fake_llm import FakeLLM, Reply
 from recentd.scripts.process import DaemonProcess
 from tests.postgres import PASSWORD
-from tests.storage.talking import dialogue, eventually, recent_json, say, stored, traces
+from tests.storage.talking import dialogue, recent_json, say, stored, traces
+from tests.waiting import eventually
 
 
 @pytest.fixture(scope="module")
