@@ -28,10 +28,18 @@ def is_settled(window: Window) -> bool:
 
 
 def settled(window: Window) -> Window:
-    """`window` after every step that the rules call for, so that a load finds none left to take."""
-    while not is_settled(window) and (moved := _moved(window)) is not window:
+    """`window` after every step that the rules call for, so that a load finds none left to take.
+
+    This ends whatever the rules do: a pass is kept only if it raises `_progress`, which is bounded.
+    """
+    while not is_settled(window) and _progress(moved := _moved(window)) > _progress(window):
         window = moved
     return window
+
+
+def _progress(window: Window) -> tuple[int, ...]:
+    layout = window.layout
+    return window.fits or layout.unfit, not window.step_due, layout.start, layout.covered, -window.used
 
 
 def _moved(window: Window) -> Window:

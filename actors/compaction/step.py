@@ -24,7 +24,7 @@ def stepped(window: Window, cut: int, *, mask: Sequence[Item] = (), squeeze: flo
     old, memo = window.layout, window.memo
     staying = window.groups[cut:]
     start = staying[0].first if staying else window.last + 1
-    if start == len(window.system) + 1 and memo is None:
+    if start == len(window.system) + 1 and memo is None and not mask:
         return replace(window, step_due=False)  # nothing has left, so there is nothing to record
 
     leaving = items_of(window.groups[:cut])

@@ -2,8 +2,14 @@
 
 import re
 
+import pytest
+from msgspec.structs import replace
+
+from recentd.actors.compaction import plan
 from recentd.protocol import Client
-from tests.window.shapes import Chat, text_of, user
+from recentd.scripts.validator import Validator
+from tests.window.bench import Bench
+from tests.window.shapes import SHAPES, Chat, assistant, dialogue, system, text_of, user
 
 
 def test_masking_names_each_seq_calls_no_model_and_loses_nothing(start_daemon, llm):
@@ -32,3 +38,25 @@ def test_masking_names_each_seq_calls_no_model_and_loses_nothing(start_daemon, l
         assert all(history[seq - 1]["content"] in prompts for seq in stubs.values())
         assert "left out" not in prompts + text_of(chat.context().messages)
         assert [entry.message for entry in chat.entries()] == history
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("start", [[assistant("Hi!"), user("Read the pages.")], [assistant("Hi!")], []])
+def test_tool_rounds_are_masked_whatever_comes_first(bench_store, shape, start):
+    bench, history = Bench(bench_store, budget=8_000), [system(), *start]
+    bench.append(history)
+    for n in range(20):
+        round = [*shape().reply(None, [(f"c{n}", {})]), *shape().results([(f"c{n}", f"Page {n}." + " text" * 600)])]
+        history += round
+        bench.append(round)
+        assert not Validator(history).faults(bench.context().messages, 8_000)
+    assert "left out; message seq" in text_of(bench.context().messages)
+    assert bench.reloaded().window == bench.window
+
+
+def test_stepping_ends_even_if_a_rule_makes_no_progress(bench_store, monkeypatch):
+    bench = Bench(bench_store, budget=1_000)
+    bench.append(dialogue(20))
+    full = replace(bench.window, step_due=True)
+    monkeypatch.setattr(plan, "_moved", replace)
+    assert plan.settled(full) is full
