@@ -1,6 +1,7 @@
-"""Text as search terms. Stored indexes hold hashes of these, so a change here needs the indexes rebuilt."""
+"""Text as search terms. Stored indexes hold hashes of these, and are built again when `ANALYZER` changes."""
 
 import functools
+import importlib.metadata
 import re
 import threading
 import unicodedata
@@ -10,6 +11,9 @@ from itertools import pairwise
 import Stemmer  # type: ignore[import-not-found, unused-ignore]
 
 from recentd.storage.search_english import BASE_FORMS
+
+_RULES = 2  # raise it with any change, here or elsewhere, to the terms that a message gets
+ANALYZER = f"rules {_RULES}, PyStemmer {importlib.metadata.version('PyStemmer')}, Unicode {unicodedata.unidata_version}"
 
 SPEAKER = "@"  # no term of a text starts with either mark
 DATE = "~"
