@@ -9,7 +9,6 @@ import trio
 from msgspec.structs import replace
 
 from recentd.actors import clock, threads
-from recentd.actors.compaction.opening import excerpt_of
 from recentd.actors.compaction.rounds import items_of
 from recentd.actors.compaction.window import Window
 from recentd.actors.gate import Access, Gate
@@ -17,8 +16,10 @@ from recentd.actors.monitor import log
 from recentd.actors.services import Call, Services
 from recentd.actors.summarizer.interface import Assignment, InputFault, SummaryError, Work
 from recentd.protocol.errors import StorageFailed, Unavailable
+from recentd.protocol.messages import read_packed
+from recentd.protocol.messages.unfolding import unfolded
 from recentd.protocol.replies import JobKind, JobOutcome, JobRecord
-from recentd.storage.records import LEASE_SECONDS, Entry, Excerpt, Head, JobNote, Memo
+from recentd.storage.records import LEASE_SECONDS, Entry, Head, JobNote, Memo
 
 AGEING_SECONDS = 3_600.0
 _BYTES_PER_TOKEN = 4
@@ -128,10 +129,12 @@ class Job:
         previous, window, now = self.memo, self.window, clock.now()
         entries = await self._batch(self._next_after(previous))
         ageing = previous is not None and now - previous.aged >= AGEING_SECONDS
-        task = await self._task()
+        task, words = await self._task(), ""
+        if task and task.seq <= entries[-1].seq:
+            words = await threads.compute(len(task.message), lambda: unfolded(read_packed(task.message)).text)
         assignment = Assignment(
             memo=previous.text if previous else "",
-            task=task.text if task and task.seq <= entries[-1].seq else "",
+            task=words,
             task_in_entries=task is not None and task.seq >= entries[0].seq,
             entries=entries,
             max_tokens=window.summary_tokens,
@@ -143,13 +146,16 @@ class Job:
         text = await self.services.summarizer.summarize(assignment, self.work)
         return Memo(entries[-1].seq, text, previous.aged if previous and not ageing else now)
 
-    async def _task(self) -> Excerpt | None:
+    async def _task(self) -> Entry | None:
+        """The first user message as it is stored: an excerpt may hold half a secret, which would not be recognised."""
         window = self.window
-        if not window.policy.keep_first_user:
+        if not (window.policy.keep_first_user and window.settings.first_user):
             return None
-        if (item := window.verbatim(window.settings.first_user)) is None:
-            return window.layout.task  # which a step writes only once the message has left
-        return await threads.compute(len(item.entry.message), partial(excerpt_of, item.entry, window.excerpt_tokens))
+        seq = window.settings.first_user
+        if (item := window.verbatim(seq)) and not window.layout.clips:
+            return item.entry
+        read = partial(self.services.store.entries, self.head.id, seq, seq, max_bytes=0)
+        return next(iter(await threads.read(read)), None)
 
     async def _batch(self, first: int) -> list[Entry]:
         window, most = self.window, self.services.summarizer.batch_tokens * _BYTES_PER_TOKEN

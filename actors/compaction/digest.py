@@ -17,6 +17,7 @@ from itertools import chain
 from msgspec import Struct
 
 from recentd.actors.compaction import digest_words as words
+from recentd.actors.compaction.redaction import redacted
 from recentd.actors.compaction.tokens import clip, count
 from recentd.protocol.messages import read_packed
 from recentd.protocol.messages.text import in_order, speaker
@@ -71,7 +72,7 @@ def digest(previous: str, entries: Sequence[Entry], max_tokens: int, *, stand_in
     """
     if max_tokens <= 0:
         return ""
-    lines = list(_lines_of_memo(previous))
+    lines = list(_lines_of_memo(redacted(previous)))
     first_new = len(lines)
     lines += _lines_of_messages(entries, stand_in)
     ranked = _rank(lines)
@@ -139,7 +140,10 @@ def _name(name: str) -> str:
 
 
 def _ends(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most * 2 // 3]}…\n…{text[-most // 3 :]}"
+    """What may be quoted of `text`: its two ends, without secrets."""
+    if len(text) <= most:
+        return redacted(text)
+    return f"{redacted(text, 0, most * 2 // 3)}…\n…{redacted(text, -most // 3)}"
 
 
 def _gist(result: str) -> list[str]:

@@ -2,11 +2,12 @@
 
 import string
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from recentd.actors.compaction.identifiers import find_identifiers, json_values, shape, spaced_paths
+from recentd.actors.compaction.identifiers import MAX_JSON_CHARS, find_identifiers, json_values, shape, spaced_paths
+from recentd.actors.compaction.redaction import redacted
 from recentd.actors.compaction.tokens import count
 from recentd.protocol.messages import read_packed
 from recentd.protocol.messages.unfolding import unfolded
@@ -56,6 +57,12 @@ def rewind_ledger(ledger: Sequence[Identifier], seq: int) -> tuple[Identifier, .
     return tuple(replace(line, last=min(line.last, seq)) for line in ledger if line.first <= seq)
 
 
+def redact_ledger(ledger: Sequence[Identifier], entry_at: Callable[[int], Entry]) -> tuple[Identifier, ...]:
+    """A ledger that was stored before secrets were hidden, less those. A password shows as one only in its message."""
+    allowed = {text for seq in {line.first for line in ledger} for _, text, _ in _mentions([entry_at(seq)])}
+    return tuple(line for line in ledger if line.text in allowed)
+
+
 def ledger_text(ledger: Sequence[Identifier]) -> str:
     return " ".join(line.text for line in ledger)
 
@@ -64,8 +71,6 @@ def _mentions(leaving: Sequence[Entry]) -> Iterator[tuple[int, str, float]]:
     unread = MAX_CHARS
     for entry in sorted(leaving, key=lambda entry: -entry.seq)[:MAX_MESSAGES]:
         for text, weight in _sources(entry):
-            if len(text) > MAX_TEXT_CHARS:
-                text = _ends(text)
             unread -= len(text)
             if found := find_identifiers(text) | (spaced_paths(text) if weight == IN_CALL else {}):
                 # One of forty look-alikes in a listing matters less than one that stands alone.
@@ -80,17 +85,27 @@ def _mentions(leaving: Sequence[Entry]) -> Iterator[tuple[int, str, float]]:
 def _sources(entry: Entry) -> Iterator[tuple[str, float]]:
     reading = unfolded(read_packed(entry.message))
     for call in reading.calls:
-        yield json_values(call.arguments), IN_CALL
+        yield _values(call.arguments), IN_CALL
     if reading.text:
-        yield reading.text, FROM_ASSISTANT if reading.role == "assistant" else FROM_USER
+        yield _ends(reading.text), FROM_ASSISTANT if reading.role == "assistant" else FROM_USER
     for result in reading.results:
-        yield json_values(result.text), IN_RESULT
+        yield _values(result.text), IN_RESULT
+
+
+def _values(text: str) -> str:
+    """Secrets are hidden while JSON still has the field names that give them away, and again once it is unescaped."""
+    if len(text) > MAX_JSON_CHARS:
+        return _ends(text)
+    values = json_values(redacted(text))
+    return _ends(values) if "\\" in text or len(values) > MAX_TEXT_CHARS else values
 
 
 def _ends(text: str) -> str:
-    """The head and tail of `text`, less the words that the cuts fall in."""
+    """`text` without secrets. Of a long one, the head and tail, less the words that the cuts fall in."""
+    if len(text) <= MAX_TEXT_CHARS:
+        return redacted(text)
     half = MAX_TEXT_CHARS // 2
-    return f"{text[:half].rstrip(_WORD_CHARS)} {text[-half:].lstrip(_WORD_CHARS)}"
+    return f"{redacted(text, 0, half).rstrip(_WORD_CHARS)} {redacted(text, -half).lstrip(_WORD_CHARS)}"
 
 
 def _fitting(ranked: Sequence[Identifier], max_tokens: int) -> tuple[Identifier, ...]:

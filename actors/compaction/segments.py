@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from recentd.actors.compaction.redaction import REDACTED, redacted
 from recentd.actors.compaction.tokens import LONGEST_TOKEN, clip, count
 from recentd.protocol.messages import Reading, read_packed
 from recentd.protocol.messages.text import in_order
@@ -37,7 +38,8 @@ def block(tag: str, text: str, most: int) -> Piece:
 
 def blocks(tag: str, text: str, most: int) -> list[Piece]:
     """All of `text`, in as many blocks of at most `most` tokens as that takes."""
-    body = _quoted(text)
+    text = redacted(text)
+    body = _escaped(text)
     if (tokens := count(body)) <= most - _BLOCK_TOKENS:
         return [_tagged(tag, body, tokens)]
     middle = text.rfind("\n", len(text) // 4, len(text) // 2) + 1 or len(text) // 2
@@ -134,7 +136,7 @@ def _body(reading: Reading, counted: int, most: int) -> tuple[str, int]:
 
     bound = counted + _BLOCK_TOKENS * (len(reading.calls) + len(reading.results))
     shortened = reading.unread or reading.opaque or reading.media or (reading.results and counted > RESULT_TOKENS)
-    if bound <= most and not (shortened or reading.item) and "&lt;" not in body:
+    if bound <= most and not (shortened or reading.item) and "&lt;" not in body and REDACTED not in body:
         return body, bound
     return _within(body, most)
 
@@ -143,7 +145,7 @@ def _fitted(text: str, most: int) -> tuple[str, int]:
     """`text`, quoted and cut to `most` tokens, at a cost that `most` bounds."""
     reach = max(1, most) * LONGEST_TOKEN
     if len(text) > 4 * reach:
-        text = f"{text[:reach]} […] {text[-reach:]}"
+        return _within(_escaped(f"{redacted(text, 0, reach)} […] {redacted(text, -reach)}"), most)
     return _within(_quoted(text), most)
 
 
@@ -153,6 +155,10 @@ def _within(text: str, most: int) -> tuple[str, int]:
 
 
 def _quoted(text: str) -> str:
+    return _escaped(redacted(text))
+
+
+def _escaped(text: str) -> str:
     return _TAG.sub("&lt;", text) if "<" in text else text
 
 

@@ -5,6 +5,7 @@ import trio
 
 from recentd.actors.compaction.checks import Rejected, shows_reasoning, summary_in
 from recentd.actors.compaction.prompts import Prompt
+from recentd.actors.compaction.redaction import redacted
 from recentd.actors.compaction.tokens import count
 from recentd.actors.summarizer.interface import EndpointFault, InputFault, SummaryError, Work
 from recentd.actors.summarizer.limits import SMALLEST_INPUT, Limits
@@ -92,6 +93,6 @@ def _summary_of(completion: Completion) -> str:
     if completion.ending != "finished":
         raise BadSummary(_FAILURES[completion.ending])
     try:
-        return summary_in(completion.text)
+        return redacted(summary_in(completion.text))
     except Rejected as reason:
         raise BadSummary(str(reason)) from None
