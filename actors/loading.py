@@ -21,6 +21,10 @@ _WINDOWS_BACK = 3  # how much of the past a rebuild reads, for the verbatim part
 _UNANSWERED = 100  # and how many messages it passes, however large, to reach the newest round
 
 
+class Outdated(Exception):
+    """Someone else wrote the conversation first. Nothing was changed: load it again, and retry."""
+
+
 class Loaded(Struct, frozen=True):
     head: Head
     saved: Window
