@@ -8,17 +8,19 @@ daemon
 """
 
 import contextlib
+import faulthandler
 import gc
 import os
 import resource
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import trio
 
+from recentd.actors import threads
 from recentd.actors.claims import claim_folder, claim_socket, listening
 from recentd.actors.compaction.tokens import encoding
 from recentd.actors.config import Config, StartupError
@@ -40,6 +42,7 @@ from recentd.storage.recent_files import RecentFiles
 from recentd.storage.records import Outage
 from recentd.storage.store import CannotOpen, Store
 
+SHUTDOWN_SECONDS = 30.0
 _OTHER_DESCRIPTORS = 128
 
 
@@ -80,7 +83,7 @@ async def actors(config: Config, store: Store, summarizer: Summarizer) -> AsyncI
 
 
 async def _serve(config: Config, store: Store) -> None:
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+    with _stop_signal() as stop, threads.inline_time_limit():
         encoding()
         async with open_summarizer(config) as summarizer, actors(config, store, summarizer) as overview:
             listener = Listener(overview, _connection_limit(config))
@@ -88,12 +91,36 @@ async def _serve(config: Config, store: Store) -> None:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(listener.run, server)
                     _announce(config.socket, overview)
-                    await anext(signals)
+                    await stop.wait()
                     _notify("STOPPING=1")
                     await overview.supervisor.stop()
                     await listener.drain()
                     nursery.cancel_scope.cancel()
     log.info("stopped")
+
+
+@contextlib.contextmanager
+def _stop_signal() -> Iterator[trio.Event]:
+    """Set by SIGTERM or Ctrl-C. If the daemon then fails to stop, it prints where each thread is and exits with 1.
+
+    That is as safe as a kill, and needs neither the event loop nor the interpreter.
+    """
+    stop, token = trio.Event(), trio.lowlevel.current_trio_token()
+
+    def on_signal(*_: object) -> None:
+        for number in previous:
+            signal.signal(number, signal.SIG_IGN)
+        faulthandler.dump_traceback_later(SHUTDOWN_SECONDS, exit=True)
+        token.run_sync_soon(stop.set)
+
+    previous = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
+    for number in previous:
+        signal.signal(number, on_signal)
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def _announce(path: Path, overview: Overview) -> None:

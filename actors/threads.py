@@ -1,6 +1,8 @@
 """Keeping long work off the event loop."""
 
-from collections.abc import Callable
+import contextlib
+import signal
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import trio
@@ -9,20 +11,72 @@ T = TypeVar("T")
 
 # Below this, a hand-off to a thread costs more than the few milliseconds that it would spare other tasks.
 INLINE_BYTES = 64 * 1024
+INLINE_SECONDS = 0.02
 # More threads would only queue for the interpreter, and each would keep a heap of its own.
-_READERS = 6
-_readers = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("readers", None)
+_THREADS = {"read": 6, "search": 2}
+_limiters = trio.lowlevel.RunVar[dict[str, trio.CapacityLimiter] | None]("limiters", None)
+_time_limited = False
+_inline = False
+
+
+class _Overrun(BaseException):
+    """Interrupts a function that has held the event loop for too long."""
 
 
 async def compute(size: int, work: Callable[[], T]) -> T:
-    """Runs a pure function over `size` bytes of input: here if that is little, else in a thread."""
+    """Runs a pure function over `size` bytes of input: here if that is little, else in a thread.
+
+    Under `inline_time_limit`, one that turns out to be slow is interrupted, and starts again in a thread.
+    """
     if size <= INLINE_BYTES:
-        return work()
+        try:
+            return _within_time_limit(work) if _time_limited else work()
+        except _Overrun:
+            pass
     return await trio.to_thread.run_sync(work, abandon_on_cancel=True)
 
 
 async def read(work: Callable[[], T]) -> T:
     """Runs a blocking read of the store. It is never abandoned, so the store is idle when it is closed."""
-    if (readers := _readers.get()) is None:
-        _readers.set(readers := trio.CapacityLimiter(_READERS))
-    return await trio.to_thread.run_sync(work, limiter=readers)
+    return await trio.to_thread.run_sync(work, limiter=_limiter("read"))
+
+
+async def search(work: Callable[[], T]) -> T:
+    """Like `read`, for searching and indexing. They have their own threads, so a turn never queues behind them."""
+    return await trio.to_thread.run_sync(work, limiter=_limiter("search"))
+
+
+@contextlib.contextmanager
+def inline_time_limit() -> Iterator[None]:
+    """Takes SIGALRM for `compute`. The event loop must run in the main thread."""
+    global _time_limited
+    previous, _time_limited = signal.signal(signal.SIGALRM, _interrupt), True
+    try:
+        yield
+    finally:
+        _time_limited = False
+        signal.signal(signal.SIGALRM, previous)
+
+
+def _within_time_limit(work: Callable[[], T]) -> T:
+    global _inline
+    try:
+        _inline = True
+        signal.setitimer(signal.ITIMER_REAL, INLINE_SECONDS)
+        return work()
+    finally:
+        _inline = False
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _interrupt(*_: object) -> None:
+    global _inline
+    if _inline:
+        _inline = False
+        raise _Overrun
+
+
+def _limiter(kind: str) -> trio.CapacityLimiter:
+    if (limiters := _limiters.get()) is None:
+        _limiters.set(limiters := {name: trio.CapacityLimiter(size) for name, size in _THREADS.items()})
+    return limiters[kind]

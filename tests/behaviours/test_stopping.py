@@ -4,8 +4,10 @@ import contextlib
 import json
 import os
 import random
+import select
 import signal
 import sqlite3
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -111,3 +113,38 @@ def test_a_signal_under_load_shuts_down_in_order_and_loses_nothing(daemon, how):
             assert history(chat) == talker.acknowledged  # and no more: whatever was stored was also answered
             assert chat.context(wait=0).messages == files.get(talker.name, [])
             assert "interrupted" not in [job.outcome for job in chat.jobs(limit=100)]
+
+
+ENDLESS_RULE = """
+import os, sys
+from recentd.actors import daemon
+from recentd.actors.compaction import plan
+from recentd.scripts.cli import main
+
+def endless(window):
+    open(os.environ["RECENTD_TEST_FIFO"], "w").close()
+    while True:
+        pass
+
+plan.settled, daemon.SHUTDOWN_SECONDS = endless, 0.2
+sys.argv[1:] = ["serve"]
+main()
+"""
+
+
+def test_a_rule_that_never_ends_holds_up_neither_other_conversations_nor_sigterm(start_daemon, tmp_path):
+    os.mkfifo(fifo := tmp_path / "looping")
+    looping = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)
+    daemon = start_daemon(
+        budget=BUDGET, launcher=[sys.executable, "-c", ENDLESS_RULE], environment={"RECENTD_TEST_FIFO": str(fifo)}
+    )
+    with Client(daemon.socket, retry_for=0) as client, ThreadPoolExecutor(1) as pool:
+        stuck, other = client.conversation("stuck"), client.conversation("other")
+        turn = pool.submit(stuck.turn, exchange(stuck, 2 * BUDGET))
+        try:
+            assert select.select([looping], [], [], 60)[0]
+            assert other.turn(exchange(other)).seq == 2
+        finally:
+            os.close(looping)
+            status = daemon.stop()
+        assert status == 1 and isinstance(turn.exception(), Unavailable)
