@@ -6,6 +6,7 @@ It serves one letter at a time and never waits for a model. A caller that must w
 import contextlib
 import math
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import attrs
 import trio
@@ -20,7 +21,7 @@ from recentd.actors.scheduler import Scheduler
 from recentd.actors.services import Call, Services
 from recentd.actors.syncing import sync
 from recentd.protocol import replies, requests
-from recentd.protocol.errors import BadRequest, Internal, RecentdError, SummaryFailed, Unavailable
+from recentd.protocol.errors import BadRequest, Internal, RecentdError, StorageFailed, SummaryFailed, Unavailable
 
 STORE_RETRY_SECONDS = 2.0
 _MESSAGE_BYTES = 400  # what a message costs in memory beside its text
@@ -207,7 +208,8 @@ class Conversation:
             if self._compressor.summarising and self._summary_would_help and trio.current_time() < parked.deadline:
                 continue
             try:
-                parked.call.answer(await queries.context(self._journal, parked.request))
+                context = partial(queries.context, self._journal, parked.request)
+                parked.call.answer(await self._when_current(context, verify=False))
             except RecentdError as error:
                 parked.call.fail(error)
             self._parked.remove(parked)
@@ -238,7 +240,8 @@ class Conversation:
         journal.in_use, self._closed = False, True
         self._scheduler.suspend(journal.head.name)
         if journal.backlog:
-            await journal.commit(journal.window)
+            with contextlib.suppress(StorageFailed, Unavailable):  # then its summary may be resumed, which is harmless
+                await journal.commit(journal.window)
         if journal.exists:
             await journal.services.writer.snapshots.refresh([journal.head.name])
         return replies.Done()

@@ -177,3 +177,13 @@ async def test_a_key_stores_once_after_compaction_and_a_restart_and_only_for_the
         await rig.ask("append", "ann", messages=first[:1], key="one")
     assert (await rig.ask("append", "ann", messages=first, key="two")).seq == 10
     assert await rig.history("ann") == said + first
+
+
+@simulated()
+async def test_close_succeeds_on_a_refusing_disk_with_a_summary_pending(rig):
+    rig.model.script(then="hang")
+    said = await rig.say("ann", 14)
+    await trio.sleep(1)
+    rig.disk.on_commit = lambda writes: "refuse"
+    await rig.ask("close", "ann")
+    assert (rig.model.dropped, await shown(rig, "ann")) == (1, said)
