@@ -5,8 +5,9 @@ import socket
 
 import trio
 
-from recentd.actors.connection import Connection, error_reply
+from recentd.actors.connection import Connection
 from recentd.actors.monitor import log
+from recentd.actors.outbox import error_reply
 from recentd.actors.overview import Overview
 from recentd.protocol.errors import Overloaded
 from recentd.protocol.frames import encode_frame
@@ -42,8 +43,8 @@ class Listener:
 
     def _admit(self, client: socket.socket, nursery: trio.Nursery) -> None:
         client.setblocking(False)
-        if self._overview.connections < self._max_connections:
-            self._overview.connections += 1
+        if self._overview.traffic.connections < self._max_connections:
+            self._overview.traffic.connections += 1
             nursery.start_soon(self._serve, client)
             return
         refusal = Overloaded(f"the daemon is at its limit of {self._max_connections:,} connections")
@@ -59,6 +60,6 @@ class Listener:
             log.exception("connection crashed")
         finally:
             self._connections.remove(connection)
-            self._overview.connections -= 1
+            self._overview.traffic.connections -= 1
             trio.lowlevel.notify_closing(client)
             client.close()

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from recentd.actors import threads
 from recentd.actors.services import Services
 from recentd.actors.supervisor import Supervisor
+from recentd.actors.traffic import Traffic
 from recentd.protocol import replies, requests
 
 _GAUGES = 100
@@ -22,8 +23,7 @@ class Overview:
     services: Services
     supervisor: Supervisor
     data: Path
-    connections: int = 0
-    queued_bytes: int = 0  # of requests that are half received or unanswered
+    traffic: Traffic = attrs.Factory(Traffic)
     _version: str = attrs.Factory(partial(version, "recentd"))
     _began: float = attrs.Factory(time.monotonic)
 
@@ -42,8 +42,9 @@ class Overview:
             counters=counters,
             levels={
                 "live_conversations": len(self.supervisor.live),
-                "connections": self.connections,
-                "queued_bytes": self.queued_bytes,
+                "connections": self.traffic.connections,
+                "queued_bytes": self.traffic.queued_bytes,
+                "unread_bytes": self.traffic.unread_bytes,
                 "running_jobs": counters["jobs_started"] - ended,
                 "waiting_jobs": scheduler.waiting,
                 "llm_requests_in_flight": scheduler.gate.in_flight,

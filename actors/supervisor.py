@@ -63,16 +63,21 @@ class Supervisor:
             mailbox.wake()
         await self._stopped.wait()
 
-    async def deliver(self, name: str, call: Call) -> None:
-        """Waits only if the conversation's mailbox is full."""
+    def try_deliver(self, name: str, call: Call) -> bool:
+        """False if the conversation's mailbox is full."""
         if self._stopping:
             call.fail(Unavailable("the daemon is shutting down"))
-            return
-        mailbox = self._mailbox(name)
+            return True
         try:
-            mailbox.send.send_nowait(call)
+            self._mailbox(name).send.send_nowait(call)
         except trio.WouldBlock:
-            await mailbox.send.send(call)
+            return False
+        return True
+
+    async def deliver(self, name: str, call: Call) -> None:
+        """Waits only if the conversation's mailbox is full."""
+        if not self.try_deliver(name, call):
+            await self.live[name].send.send(call)
 
     def gauges(self, most: int) -> list[Gauge]:
         recent = itertools.islice(reversed(self.live.values()), most)

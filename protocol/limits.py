@@ -20,6 +20,8 @@ MAX_WATCHES = 100
 MAX_CONNECTIONS = 4_096
 MAX_CONNECTION_BYTES = 64 * MIB  # of unanswered requests and unread replies; past it the daemon stops reading
 MAX_QUEUED_BYTES = 512 * MIB  # of requests on all connections; past it a large frame is refused
+MAX_UNREAD_BYTES = 128 * MIB  # of replies on all connections; past it pages wait, and slow readers are cut off
+SLOW_READER_SECONDS = 2.0
 HALF_FRAME_SECONDS = 60.0
 
 assert MAX_PINNED_BYTES < MAX_CONTEXT_BYTES < MAX_FRAME_BYTES

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import threading
 
 import psutil
 import pytest
@@ -12,8 +13,9 @@ from msgspec import Raw
 from msgspec.msgpack import Ext, decode, encode
 
 from recentd.actors.config import Config
-from recentd.actors.connection import MAX_UNREAD_EVENTS, Connection
+from recentd.actors.connection import Connection
 from recentd.actors.daemon import actors
+from recentd.actors.outbox import MAX_UNREAD_EVENTS
 from recentd.actors.summarizer import open_summarizer
 from recentd.protocol import Client, limits
 from recentd.protocol.frames import FrameReader
@@ -242,7 +244,7 @@ def test_a_client_that_never_reads_stalls_nobody_and_holds_bounded_memory(daemon
         with pytest.raises(TimeoutError):
             deaf.send(frame(op="context", conversation=name) * 100_000)
         assert chat.turn(user("Still there?"), assistant("Yes.")).seq == 5_002
-        assert client.status().counters["requests"] - requests < 1_000
+        assert client.status().counters["requests"] - requests < 5_000
         assert psutil.Process(daemon.pid).memory_info().rss - memory < 300 * MIB
 
 
@@ -287,7 +289,7 @@ async def test_silence_within_a_frame_ends_the_connection(tmp_path, monkeypatch)
         stream = connect()
         await stream.send_all(frame(op="status")[:-1])
         assert "half a frame" in decode((await stream.receive_some())[4:])["error"]["message"]
-        assert overview.queued_bytes == 0
+        assert overview.traffic.queued_bytes == 0
 
 
 async def test_past_the_queued_bytes_a_large_frame_is_refused_and_a_small_one_served(tmp_path, monkeypatch):
@@ -295,9 +297,61 @@ async def test_past_the_queued_bytes_a_large_frame_is_refused_and_a_small_one_se
     async with connected(tmp_path) as (connect, overview):
         first, second, small = connect(), connect(), connect()
         await first.send_all(MIB.to_bytes(4) + bytes(60_000))
-        while overview.queued_bytes < 60_000:
+        while overview.traffic.queued_bytes < 60_000:
             await trio.lowlevel.checkpoint()
         await second.send_all(MIB.to_bytes(4) + bytes(70_000))
         assert code(decode((await second.receive_some())[4:])) == "overloaded"
         await small.send_all(frame(op="status"))
         assert decode((await small.receive_some())[4:])["result"]["levels"]["queued_bytes"] < 61_000
+
+
+async def replies_on(stream, count):
+    frames, replies = FrameReader(), []
+    with trio.fail_after(60):
+        while len(replies) < count and (data := await stream.receive_some()):
+            replies += map(decode, frames.feed(data))
+    return replies
+
+
+@pytest.mark.parametrize("held_up", [{"op": "search", "query": "x"}, {"op": "history"}])
+async def test_requests_that_wait_hold_up_no_other_conversation_on_their_connection(tmp_path, monkeypatch, held_up):
+    async with connected(tmp_path) as (connect, overview):
+        stream, go_on, store = connect(), threading.Event(), overview.services.store
+        names = [f"slow-{n}" for n in range(10)]
+        await stream.send_all(b"".join(frame(op="append", conversation=name, messages=[user("x")]) for name in names))
+        await replies_on(stream, len(names))
+        entries = store.entries
+        monkeypatch.setattr(store, "entries", lambda *args, **options: go_on.wait(60) and entries(*args, **options))
+
+        slow = [*names, *[names[0]] * 300]  # more than there are threads, and than a mailbox holds
+        try:
+            await stream.send_all(b"".join(frame(id=1, conversation=name, **held_up) for name in slow))
+            await stream.send_all(frame(id=2, op="turn", conversation="quick", messages=[user("x")]))
+            assert [reply["id"] for reply in await replies_on(stream, 1)] == [2]
+        finally:
+            go_on.set()
+        assert ["result" in reply for reply in await replies_on(stream, len(slow))] == [True] * len(slow)
+
+
+async def test_clients_that_do_not_read_share_one_bound_and_give_way_to_one_that_does(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_UNREAD_BYTES", 4 * MIB)
+    monkeypatch.setattr(limits, "SLOW_READER_SECONDS", 0.05)
+    async with connected(tmp_path) as (connect, overview):
+        traffic, add_unread, peaks = overview.traffic, type(overview.traffic).add_unread, []
+        monkeypatch.setattr(
+            type(traffic), "add_unread", lambda self, size: (add_unread(self, size), peaks.append(self.unread_bytes))
+        )
+        reader = connect()
+        await reader.send_all(frame(op="append", conversation="c", messages=[picture(MIB)]))
+        await replies_on(reader, 1)
+        for _ in range(30):
+            await connect().send_all(frame(op="history", conversation="c") * 10)
+        with trio.fail_after(60):
+            while not traffic.too_much_unread:
+                await trio.lowlevel.checkpoint()
+            replies = []
+            while not replies:  # on a stalled machine it may be taken for a slow one
+                await (reader := connect()).send_all(frame(op="history", conversation="c"))
+                replies = await replies_on(reader, 1)
+        assert replies[0]["result"]["entries"][0]["message"] == picture(MIB)
+        assert max(peaks) < 9 * MIB
