@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from recentd.actors import clock
 from recentd.actors.compaction import backoff, plan
 from recentd.actors.job import Job, Report
-from recentd.actors.journal import Journal, Outdated
+from recentd.actors.journal import Journal
+from recentd.actors.loading import Outdated
 from recentd.actors.scheduler import Scheduler
 from recentd.actors.services import Call
 from recentd.actors.summarizer.interface import EndpointFault

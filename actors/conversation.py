@@ -15,7 +15,8 @@ from recentd.actors import clock, edits, queries
 from recentd.actors.compaction import backoff
 from recentd.actors.compressor import Compressor
 from recentd.actors.job import Report
-from recentd.actors.journal import Journal, Outdated
+from recentd.actors.journal import Journal
+from recentd.actors.loading import Outdated
 from recentd.actors.mailbox import Mailbox
 from recentd.actors.scheduler import Scheduler
 from recentd.actors.services import Call, Services

@@ -9,14 +9,10 @@ from typing import Any
 from recentd.actors import clock, threads
 from recentd.actors.compaction import plan
 from recentd.actors.compaction.window import Window
-from recentd.actors.loading import load_window, rebuilt, regained_room
+from recentd.actors.loading import Outdated, load_window, rebuilt, regained_room
 from recentd.actors.services import Services
 from recentd.protocol.errors import StorageFailed, Unavailable
 from recentd.storage.records import Change, Check, Erase, Head, Receipt, Settings, Trouble
-
-
-class Outdated(Exception):
-    """Someone else wrote the conversation first. Nothing was changed: load it again, and retry."""
 
 
 def new_generation() -> int:
