@@ -12,7 +12,7 @@ import Stemmer  # type: ignore[import-not-found, unused-ignore]
 
 from recentd.storage.search_english import BASE_FORMS
 
-_RULES = 2  # raise it with any change, here or elsewhere, to the terms that a message gets
+_RULES = 3  # raise it with any change, here or elsewhere, to the terms that a message gets
 ANALYZER = f"rules {_RULES}, PyStemmer {importlib.metadata.version('PyStemmer')}, Unicode {unicodedata.unidata_version}"
 
 SPEAKER = "@"  # no term of a text starts with either mark
@@ -20,6 +20,9 @@ DATE = "~"
 
 _MAX_WORD_CHARS = 256  # a longer run is encoded data
 _CACHED_CHARS = 40
+# Other threads wait for each call into C, and normalising can make a text 18 times as long.
+_PIECE_CHARS = 4_096
+_OVERLAP = 2 * _MAX_WORD_CHARS  # so that a word cut at the end of one piece is whole in the next
 
 # Scripts that put no spaces around words: Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
 _UNSPACED = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -28,6 +31,9 @@ _RUN = re.compile(f"[{_UNSPACED}]+")
 _WORDLIKE = re.compile("[\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]")  # one of these can be a word
 _EMOJI = re.compile("[\u2600-\u27bf\U0001f300-\U0001faff]")
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f]")
+# Normalising sorts a run of combining marks in quadratic time, so runs are broken at the 30 that UAX #15 allows.
+# Every mark is outside \w, but for the two half-width voicing marks.
+_MARK_RUN = re.compile("[\\W\uff9e\uff9f]{30}")
 _LETTER = "[\\w\u0900-\u0963\u0966-\u0dff]"  # \w lacks the vowel signs of Indic scripts
 _COMPOUND = re.compile(rf"{_LETTER}++(?:[-.@+'/\\]++{_LETTER}++)*")
 _SLASHES = re.compile(r"[/\\]+")
@@ -46,7 +52,11 @@ def text_terms(text: str) -> set[str]:
     if "\\" in text:  # JSON or code, unless it is a Windows path, so both readings count
         chunks.update(_ESCAPE.sub(_unescape, text).split())
     for chunk in chunks:
-        terms.update(_cached_terms(chunk) if len(chunk) <= _CACHED_CHARS else chunk_terms(chunk))
+        if len(chunk) <= _CACHED_CHARS:
+            terms.update(_cached_terms(chunk))
+        else:
+            for start in range(0, len(chunk), _PIECE_CHARS):
+                terms.update(chunk_terms(chunk[max(0, start - _OVERLAP) : start + _PIECE_CHARS]))
     return terms
 
 
@@ -64,6 +74,7 @@ def chunk_terms(chunk: str) -> tuple[str, ...]:
     """The terms of text that holds no space."""
     terms: list[str] = []
     if not chunk.isascii():
+        chunk = _MARK_RUN.sub(r"\g<0> ", chunk) if len(chunk) > _CACHED_CHARS else chunk
         chunk = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", chunk))).replace("’", "'")
         terms += _EMOJI.findall(chunk)
         for run in _RUN.findall(chunk):
