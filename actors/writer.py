@@ -8,6 +8,7 @@ import attrs
 import trio
 
 from recentd.actors.monitor import Monitor, log
+from recentd.actors.scrubber import Scrubber
 from recentd.actors.snapshots import Snapshots
 from recentd.protocol.errors import StorageFailed, Unavailable
 from recentd.storage.records import Change, Erase, Write
@@ -34,6 +35,7 @@ class Writer:
         self._monitor = monitor
         self._send, self._inbox = trio.open_memory_channel[_Pending | None](MAX_GROUP)
         self._thread = trio.CapacityLimiter(1)
+        self._scrubber = Scrubber(store, self._thread)
         self._notes: dict[Hashable, Write] = {}
         self._failing = False
         self._changed_at = float("-inf")
@@ -43,7 +45,7 @@ class Writer:
         return trio.current_time() - self._changed_at
 
     async def commit(self, write: Write) -> Any:
-        """What `write` gives, once it is durable. A cancelled caller does not undo it."""
+        """What `write` gives, once it is durable and, for an Erase, scrubbed. A cancelled caller does not undo it."""
         pending = _Pending(write)
         try:
             self._send.send_nowait(pending)
@@ -52,6 +54,8 @@ class Writer:
         await pending.done.wait()
         if pending.error:
             raise type(pending.error)(pending.error.message)
+        if pending.result and isinstance(write, Erase):
+            await self._scrubber.wait()
         return pending.result
 
     def note(self, key: Hashable, write: Write) -> None:
@@ -67,6 +71,7 @@ class Writer:
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self.snapshots.keep_fresh, lambda: self.idle_seconds)
+            nursery.start_soon(self._scrubber.run)
             with contextlib.suppress(trio.EndOfChannel):
                 while True:
                     await self._commit_group(await self._next_group())
@@ -102,10 +107,17 @@ class Writer:
         try:
             results = await trio.to_thread.run_sync(self._store.commit, writes, limiter=self._thread)
         except Exception as error:
-            if group or isinstance(error, StorageFailed | Unavailable):  # else the notes themselves are at fault
+            if isinstance(error, StorageFailed | Unavailable):
                 self._notes = notes | self._notes
-            self._fail(group, error)
+                self._fail(group, error)
+            elif len(writes) > 1:
+                await self._commit_halves(group, notes)
+            else:
+                self._fail(group, StorageFailed(type(error).__name__), unexpected=True)
             return
+        finally:
+            if Erase in map(type, writes):  # its caller may have gone, and a failed commit may have taken effect
+                self._scrubber.wake()
         self._monitor.counters["commits"] += 1
         now = trio.current_time()
         for pending, result in zip(group, results, strict=False):
@@ -118,12 +130,16 @@ class Writer:
             pending.result = result
             pending.done.set()
 
-    def _fail(self, group: list[_Pending], cause: Exception) -> None:
-        """Nothing in the group is acknowledged, whatever went wrong."""
-        expected = isinstance(cause, StorageFailed | Unavailable)
-        error = cause if isinstance(cause, StorageFailed | Unavailable) else StorageFailed(type(cause).__name__)
+    async def _commit_halves(self, group: list[_Pending], notes: dict[Hashable, Write]) -> None:
+        """One of the writes is at fault, not the store. Halving finds it, and commits the others in their order."""
+        half = (len(group) + len(notes)) // 2
+        items, cut = list(notes.items()), max(0, half - len(group))
+        await self._commit(group[:half], dict(items[:cut]))
+        await self._commit(group[half:], dict(items[cut:]))
+
+    def _fail(self, group: list[_Pending], error: StorageFailed | Unavailable, *, unexpected: bool = False) -> None:
         if not self._failing:
-            log.error("cannot write", extra={"fields": {"error": error.message}}, exc_info=not expected)
+            log.error("cannot write", extra={"fields": {"error": error.message}}, exc_info=unexpected)
         self._failing = True
         self._monitor.counters["failed_commits"] += 1
         for pending in group:

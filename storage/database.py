@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic, Protocol, TypeVar
 
+from recentd.storage.store import ScrubProgress
+
 Row = tuple[Any, ...]
 
 # In a batch, `ROWS(bigint, float8, text, bytea)` stands for a VALUES list with columns of those types.
@@ -21,6 +23,14 @@ class Session(Protocol):
 
     @property
     def postgres(self) -> bool: ...
+
+    @property
+    def server_start(self) -> int:
+        """Differs after a failover or a restart of the server, either of which may have lost writes. 0 on SQLite.
+
+        Versions, generations and epochs are XORed with it on their way in and out. So whatever a daemon or a client
+        remembers from before (a window, a running job, an index batch, a cursor) no longer matches.
+        """
 
     def execute(self, sql: str, *parameters: object) -> Iterable[Row]:
         """Runs one statement, in which each `?` is a parameter."""
@@ -56,7 +66,9 @@ class Database(Protocol):
         """With `snapshot`, every statement sees the same state."""
 
     def write(self, *, erasing: bool = False) -> AbstractContextManager[Transaction]:
-        """Commits durably on a normal exit. With `erasing`, old copies of what was deleted go too."""
+        """Commits durably on a normal exit. With `erasing`, `scrub` has work to do afterwards."""
+
+    def scrub(self) -> ScrubProgress: ...
 
     def close(self) -> None: ...
 

@@ -38,6 +38,7 @@ _TYPE_OF = {int: "bigint", float: "float8", str: "text", bytes: "bytea"}
 
 class PostgresSession:
     postgres = True
+    server_start = 0
 
     def __init__(self, connection: psycopg.Connection[Any], on_silence: Callable[[float], None]) -> None:
         """`on_silence` is told how long the server has said nothing, and raises to give up."""

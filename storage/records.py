@@ -81,6 +81,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     clips: tuple[Entry, ...] = ()  # shown in place of the stored messages with the same seq
     unfit: bool = False  # the fixed part leaves no room, so the window holds nothing
     mark: int = 0  # tells this layout from others, in cursors
+    redacted: bool = False  # its digest, ledger and memo hold no credentials, as those of format 1 may
 
 
 class Trouble(Struct, frozen=True):
@@ -104,7 +105,10 @@ class Outage(Struct, frozen=True):
 
 
 class Head(Struct, frozen=True):
-    """Which conversation, as of which write. An `id` is never reused; 0 means not stored yet."""
+    """Which conversation, as of which write. An `id` of 0 means not stored yet.
+
+    Each write draws a random `version`: a counter would repeat after a failover that lost the last write.
+    """
 
     name: str
     id: int = 0
@@ -163,6 +167,7 @@ class Change(Struct, kw_only=True):
     displace: bool = False  # keep the dropped messages among the displaced
     replaced: tuple[Entry, ...] = ()  # overwritten in place; the old message joins the displaced
     amended: tuple[Entry, ...] = ()  # overwritten in place, with the same text
+    displaced: tuple[Entry, ...] = ()  # added to the displaced, as an import brings them back
     entries: list[Entry] = []
     receipt: Receipt | None = None
     settings: Settings | None = None  # None leaves it as it is
@@ -178,7 +183,7 @@ class Check(Struct):
 
 
 class Erase(Struct):
-    """Removes a conversation and every trace of its text. Gives `head`, or None if that is stale."""
+    """Removes a conversation, whose traces are left for `Store.scrub`. Gives `head`, or None if that is stale."""
 
     head: Head
 

@@ -3,6 +3,8 @@
 A conversation's index is a chain of spans, each a run of messages. A span hashes its terms with a secret of its own
 and files them under its id. So a search reads no other conversation's postings, and dropping a span's row makes its
 postings both unreachable and unreadable at once. They are swept up later, a little at a time.
+
+Each span names the analyzer that made its terms, and a daemon reads and extends only the chain of its own.
 """
 
 import secrets
@@ -12,6 +14,7 @@ from hashlib import blake2s
 
 import msgspec
 
+from recentd.storage import search_terms
 from recentd.storage.database import Session, Transaction
 from recentd.storage.records import IndexBatch, Indexed
 
@@ -34,44 +37,18 @@ _ADD_GIN = """
     WITH v(span, seq, keys) AS (ROWS(bigint, bigint, text))
     INSERT INTO search_postings SELECT span, seq, CAST(string_to_array(keys, ' ') AS bigint[]) FROM v"""
 _PUT_SPAN = """
-    INSERT INTO search_spans VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id)
+    INSERT INTO search_spans VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id)
     DO UPDATE SET last = excluded.last, postings = excluded.postings, traits = excluded.traits"""
 
 _decode_seqs = msgspec.json.Decoder(set[int]).decode
 
 
-def statements(postgres: bool) -> list[str]:
-    """The statements that create the index."""
-    id_column = "id bigint PRIMARY KEY" if postgres else "id INTEGER PRIMARY KEY"
-    common = [
-        f"""CREATE TABLE search_spans (
-            {id_column}, conversation bigint NOT NULL, first bigint NOT NULL, last bigint NOT NULL,
-            postings bigint NOT NULL, secret bytea NOT NULL, traits bytea NOT NULL)""",
-        "CREATE INDEX search_spans_in_order ON search_spans (conversation, id)",
-        f"CREATE TABLE search_debris ({id_column}, swept text NOT NULL)",
-    ]
-    if postgres:
-        return [
-            *common,
-            "CREATE TABLE search_postings (span bigint NOT NULL, seq integer NOT NULL, keys bigint[] NOT NULL)",
-            "CREATE INDEX search_postings_by_span ON search_postings (span)",
-            "CREATE INDEX search_postings_by_key ON search_postings USING gin (keys) WITH (fastupdate = off)",
-        ]
-    return [
-        *common,
-        # The rowid is the bare seq, which takes the fewest bytes. It repeats, but never with the same keys.
-        """CREATE VIRTUAL TABLE search_postings
-            USING fts5(keys, content = '', columnsize = 0, detail = none, tokenize = ascii)""",
-        "CREATE VIRTUAL TABLE search_keys USING fts5vocab(search_postings, instance)",
-    ]
-
-
 def look_up(session: Session, conversation: int, terms: Sequence[str]) -> Indexed:
     """Needs a session that sees one snapshot."""
     epochs = session.execute("SELECT epoch FROM conversations WHERE id = ?", conversation)
-    sql = "SELECT id, secret, first, last, traits FROM search_spans WHERE conversation = ? ORDER BY id"
-    spans = list(session.execute(sql, conversation))
-    epoch = max((row[0] for row in epochs), default=0)
+    sql = "SELECT id, secret, first, last, traits FROM search_spans WHERE conversation = ? AND analyzer = ? ORDER BY id"
+    spans = list(session.execute(sql, conversation, search_terms.ANALYZER))
+    epoch = max((row[0] for row in epochs), default=0) ^ session.server_start
     if not spans:
         return Indexed(epoch, 1, 0, b"", {})
     wanted = [row for span, secret, *_ in spans for row in enumerate(_keys(session, span, secret, terms))]
@@ -86,8 +63,10 @@ def add(transaction: Transaction, batch: IndexBatch) -> bool:
     """False, with nothing changed, unless the batch starts where the index ends."""
     sql = """
         SELECT id, first, last, postings, secret, traits FROM search_spans
-        WHERE conversation = ? ORDER BY id DESC LIMIT 1"""
-    newest = next(iter(transaction.execute(sql, batch.conversation)), None)
+        WHERE conversation = ? AND analyzer = ? ORDER BY id DESC LIMIT 1"""
+    newest = next(iter(transaction.execute(sql, batch.conversation, search_terms.ANALYZER)), None)
+    if not newest:
+        _drop_other_chains(transaction, batch.conversation)
     if newest and newest[2] != batch.after:
         return False
     if not newest or newest[3] >= SPAN_POSTINGS:
@@ -104,15 +83,30 @@ def add(transaction: Transaction, batch: IndexBatch) -> bool:
         transaction.batch(_ADD_FTS5, rows)
     postings += sum(len(terms) for _, terms in batch.rows)
     last = batch.after + len(batch.traits) // 2
-    transaction.execute(_PUT_SPAN, span, batch.conversation, first, last, postings, secret, traits + batch.traits)
+    traits += batch.traits
+    transaction.execute(
+        _PUT_SPAN, span, batch.conversation, first, last, postings, secret, traits, search_terms.ANALYZER
+    )
     return True
+
+
+def _drop_other_chains(session: Session, conversation: int) -> None:
+    """On a shared store the newest stays, so that two kinds of daemon do not undo each other's work."""
+    sql = "SELECT analyzer FROM search_spans WHERE conversation = ? GROUP BY analyzer ORDER BY max(id) DESC"
+    for (analyzer,) in list(session.execute(sql, conversation))[1 if session.postgres else 0 :]:
+        _drop_spans(session, "conversation = ? AND analyzer = ?", conversation, analyzer)
+        if session.postgres:  # a daemon that is extending that chain must start over
+            session.execute("UPDATE conversations SET epoch = epoch + 1 WHERE id = ?", conversation)
+
+
+def _drop_spans(session: Session, where: str, *parameters: object) -> None:
+    session.execute(f"INSERT INTO search_debris SELECT id, '' FROM search_spans WHERE {where}", *parameters)
+    session.execute(f"DELETE FROM search_spans WHERE {where}", *parameters)
 
 
 def truncate(session: Session, conversation: int, keep: int) -> None:
     """Drops every span that may know of a message past `keep`. One can hold the start of the message after its last."""
-    where = "FROM search_spans WHERE conversation = ? AND last >= ?"
-    session.execute(f"INSERT INTO search_debris SELECT id, '' {where}", conversation, keep)
-    session.execute(f"DELETE {where}", conversation, keep)
+    _drop_spans(session, "conversation = ? AND last >= ?", conversation, keep)
 
 
 def replace(session: Session, conversation: int, seqs: Iterable[int]) -> None:

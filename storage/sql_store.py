@@ -11,10 +11,11 @@ from recentd.storage import search_index
 from recentd.storage.database import Database
 from recentd.storage.records import Entry, Erase, Head, Indexed, Layout, Memo, Outage, Settings, Stored, Trouble, Write
 from recentd.storage.schema import LAYOUT, MAX_N, SETTINGS, TROUBLE, key, name_columns, span
-from recentd.storage.writes import Author, apply
+from recentd.storage.store import ScrubProgress
+from recentd.storage.writes import Author, apply, toggle_generation
 
 _LOAD = f"""
-    SELECT c.id, version, created, last, updated, backlog,
+    SELECT c.id, row_version, created, last, updated, backlog,
         (SELECT body FROM documents WHERE id = (c.id << 32) + {SETTINGS}),
         (SELECT body FROM documents WHERE id = (c.id << 32) + {LAYOUT}),
         (SELECT body FROM documents WHERE id = (c.id << 32) + {TROUBLE}),
@@ -61,6 +62,9 @@ class SqlStore:
         with self._database.write(erasing=Erase in map(type, writes)) as transaction:
             return apply(transaction, self._author, writes)
 
+    def scrub(self) -> ScrubProgress:
+        return self._database.scrub()
+
     def load(self, name: str) -> Stored | None:
         stem, _, digest = name_columns(name)
         with self._database.read(snapshot=True) as session:
@@ -70,18 +74,26 @@ class SqlStore:
             conversation, version, created, last, updated, backlog, settings, layout, trouble, memo = found[0]
             settings = decode(settings, type=Settings) if settings else Settings(generation=0)
             layout = decode(layout, type=Layout) if layout else Layout()
+            trouble = decode(trouble, type=Trouble | None) if trouble else None
             rows = session.batch(_SPANS, [span(conversation, *run) for run in _window(settings, layout)])
         return Stored(
-            head=Head(name, conversation, version, created),
+            head=Head(name, conversation, version ^ session.server_start, created),
             last=last,
             updated=updated,
             backlog=bool(backlog),
-            settings=settings,
+            settings=toggle_generation(settings, session),
             layout=layout,
             memo=decode(memo, type=Memo) if memo else None,
             entries=[Entry(*row) for row in sorted(rows)],
-            trouble=decode(trouble, type=Trouble | None) if trouble else None,
+            trouble=trouble and toggle_generation(trouble, session),
         )
+
+    def head(self, name: str) -> Head | None:
+        stem, _, digest = name_columns(name)
+        return next(iter(self._heads("stem = ? AND digest = ?", stem, digest)), None)
+
+    def heads(self, after: int, limit: int) -> list[Head]:
+        return self._heads("n.id > ? ORDER BY n.id LIMIT ?", after, limit)
 
     def entries(self, conversation: int, first: int, last: int, *, max_bytes: int, newest: bool = False) -> list[Entry]:
         low, high = span(conversation, first, last)
@@ -155,6 +167,14 @@ class SqlStore:
 
     def close(self) -> None:
         self._database.close()
+
+    def _heads(self, where: str, *parameters: object) -> list[Head]:
+        sql = "SELECT stem, rest, c.id, row_version, created FROM names n CROSS JOIN conversations c WHERE c.id = n.id"
+        with self._database.read() as session:
+            return [
+                Head((stem + rest).decode(), conversation, version ^ session.server_start, created)
+                for stem, rest, conversation, version, created in session.execute(f"{sql} AND {where}", *parameters)
+            ]
 
     def _column(self, sql: str, *parameters: object) -> list[Any]:
         with self._database.read() as session:

@@ -2,7 +2,6 @@
 
 import functools
 import sqlite3
-import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -12,10 +11,11 @@ from pathlib import Path
 
 from recentd.protocol.errors import StorageFailed
 from recentd.protocol.limits import MIB
+from recentd.storage import migrations
 from recentd.storage.database import ROWS, Pool, Row
 from recentd.storage.sqlite_file import connect, prepare, wal_of
-from recentd.storage.sqlite_scrub import scrub_logged, wal_is_past
-from recentd.storage.store import CannotOpen
+from recentd.storage.sqlite_scrub import scrub_logged, scrub_part, wal_is_past, wal_salt
+from recentd.storage.store import CannotOpen, ScrubProgress
 
 _READERS = 8
 _MAX_PARAMETERS = 32_766
@@ -25,8 +25,9 @@ _BYTES_PER_PARAMETER = 150
 _WAL_BYTES = 16 * MIB  # the size at which the log is checkpointed
 _WAL_CHECK_SECONDS = 0.05
 _BUSY_SECONDS = 5.0
-_ERASE_WAIT_SECONDS = 2.0  # these two are waits for readers, during which nothing is written
-_SHORT_WAIT_SECONDS = 0.05
+_SHORT_WAIT_SECONDS = 0.02  # these two are waits for readers, during which nothing is written
+_SCRUB_WAIT_SECONDS = 0.005
+_SCRUB_STEP_BYTES = 4 * MIB
 _RETRY_SECONDS = 1.0
 
 
@@ -39,11 +40,13 @@ def _with_values(sql: str, rows: int, columns: int) -> str:
 
 class _Session:
     postgres = False
+    server_start = 0
 
     def __init__(self, path: Path) -> None:
         self._connection = connect(path, "mode=rw", timeout=_BUSY_SECONDS, cached_statements=_CACHED_STATEMENTS)
         self._cached: dict[str, int] = {}
         self._cached_bytes = 0
+        self._changes = 0
         try:
             self._connection.executescript(f"""
                 PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
@@ -76,6 +79,11 @@ class _Session:
         [(used,)] = self.execute("SELECT used FROM ids")
         return [(used - back,) for back in reversed(range(count))]
 
+    def changed(self) -> bool:
+        """Whether any row was written since the last call."""
+        before, self._changes = self._changes, self._connection.total_changes
+        return before != self._changes
+
     @contextmanager
     def patience(self, seconds: float) -> Iterator[None]:
         self.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
@@ -101,8 +109,11 @@ class SqliteDatabase:
         self._writers = Pool(lambda: _Session(path), 1)
         self._readers = Pool(lambda: _Session(path), _READERS)
         self._next_wal_check = 0.0
-        self._retry: threading.Thread | None = None
-        self._closing = threading.Event()
+        self._closed = False
+        self._salt: bytes | None = None  # of the log, while it names pages that we have yet to scrub
+        # A checkpoint by another program scrubs nothing, and loses the list of pages. Then, and at each start, any
+        # page may be unscrubbed: the next erasure goes through the file from this offset on.
+        self._unscrubbed_from: int | None = 0
         try:
             with ExitStack() as stack:
                 prepare(path)
@@ -111,12 +122,14 @@ class SqliteDatabase:
                 # The last connection to close checkpoints the log unscrubbed, so this one outlives the pools'.
                 anchor = stack.enter_context(closing(_Session(path)))
                 anchor.execute("PRAGMA journal_mode = WAL")
-                anchor.execute("SELECT used FROM ids")
+                _migrate(anchor)
+                self._scrub_due = bool(anchor.execute("SELECT id FROM scrub_due"))
+                self._wal_file = stack.enter_context(self._wal.open("rb", buffering=0)).fileno()
                 [(self._page_size,)] = anchor.execute("PRAGMA page_size")
                 self._held = stack.pop_all()
         except (sqlite3.Error, OSError) as error:
             raise CannotOpen(f"cannot open {path}: {error}") from None
-        self._checkpoint(wait=0, truncate=True)  # the last run may have died between an erasure and its checkpoint
+        self._checkpoint(wait=0, truncate=True)
 
     @contextmanager
     def read(self, *, snapshot: bool = False) -> Iterator[_Session]:
@@ -133,21 +146,35 @@ class SqliteDatabase:
             with self._session(self._writers) as session:
                 session.execute("BEGIN IMMEDIATE")
                 yield session
+                if erasing:
+                    self._scrub_due = True
+                    session.execute("INSERT OR IGNORE INTO scrub_due VALUES (1)")
+                changed = session.changed()
                 session.execute("COMMIT")
+                if changed:
+                    self._watch_log()
         except StorageFailed:
             self._checkpoint(wait=0, truncate=True)  # on a full disk, this may make the room that a delete needs
             raise
-        if erasing:
-            self._leave_no_trace()
-        elif time.monotonic() > self._next_wal_check:
+        if time.monotonic() > self._next_wal_check:
             self._bound_wal()
 
+    def scrub(self) -> ScrubProgress:
+        if not self._scrub_due:
+            return "done"
+        if not self._checkpoint(wait=_SCRUB_WAIT_SECONDS, truncate=True, scrub_more=True):
+            return "blocked"
+        if self._unscrubbed_from is not None:
+            return "more"
+        self._scrub_due = False
+        with suppress(StorageFailed), self.write() as session:  # if this fails, the next start only scrubs again
+            session.execute("DELETE FROM scrub_due")
+        return "done"
+
     def close(self) -> None:
-        if self._closing.is_set():
+        if self._closed:
             return
-        self._closing.set()
-        if self._retry:
-            self._retry.join()
+        self._closed = True
         self._checkpoint(wait=_SHORT_WAIT_SECONDS, truncate=True)
         self._readers.close()
         self._writers.close()
@@ -158,27 +185,46 @@ class SqliteDatabase:
         try:
             with pool.connection() as session:
                 yield session
-        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+        except (sqlite3.IntegrityError, sqlite3.ProgrammingError, sqlite3.DataError):
             raise  # our fault, not the disk's
         except (sqlite3.DatabaseError, OSError) as error:
             raise StorageFailed(f"{self.address}: {error}") from error
 
-    def _checkpoint(self, *, wait: float, truncate: bool = False) -> bool:
+    def _checkpoint(self, *, wait: float, truncate: bool = False, scrub_more: bool = False) -> bool:
         """Moves the log into the database and scrubs it. False if the disk refuses or a reader outstays `wait`."""
         with suppress(StorageFailed), self._session(self._writers) as session, session.patience(wait):
             version = session.execute("PRAGMA data_version")
             [(busy, frames, moved)] = session.execute("PRAGMA wal_checkpoint(RESTART)")
-            if moved == frames > 0:
-                session.execute("BEGIN IMMEDIATE")
-                if session.execute("PRAGMA data_version") == version:  # no other program wrote in between
-                    scrub_logged(self._file, self._wal, frames, self._page_size)
-                session.execute("COMMIT")
+            if not moved == frames >= 0:
+                return False
+            session.execute("BEGIN IMMEDIATE")
+            # With the log all moved and the write lock held, no other program can change the file under us.
+            undisturbed = session.execute("PRAGMA data_version") == version
+            if undisturbed:
+                self._scrub_pages(frames, scrub_more)
+            session.execute("COMMIT")
             if truncate:
                 session.execute("PRAGMA shrink_memory")  # cached pages are unscrubbed, and would be logged again
                 if not busy:
                     [(busy, _, _)] = session.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            return not busy
+            return undisturbed and not busy
         return False
+
+    def _scrub_pages(self, frames: int, more: bool) -> None:
+        if self._salt is not None:
+            self._watch_log()
+        if frames:
+            scrub_logged(self._file, self._wal, frames, self._page_size)
+        self._salt = None
+        if more and self._unscrubbed_from is not None:
+            self._unscrubbed_from = scrub_part(self._file, self._unscrubbed_from, _SCRUB_STEP_BYTES, self._page_size)
+
+    def _watch_log(self) -> None:
+        """Notices when the log has started over before we scrubbed its pages."""
+        salt = wal_salt(self._wal_file)
+        if not salt or self._salt not in (None, salt):
+            self._unscrubbed_from = 0
+        self._salt = salt
 
     def _bound_wal(self) -> None:
         pause = _WAL_CHECK_SECONDS
@@ -187,16 +233,10 @@ class SqliteDatabase:
                 pause = _RETRY_SECONDS
         self._next_wal_check = time.monotonic() + pause
 
-    def _leave_no_trace(self) -> None:
-        """The log still holds what was erased. A backup can pin it: then keep trying, without stalling turns."""
 
-        def retry() -> None:
-            while not self._closing.wait(_RETRY_SECONDS):
-                if self._checkpoint(wait=_SHORT_WAIT_SECONDS, truncate=True):
-                    return
-
-        retrying = self._retry is not None and self._retry.is_alive()
-        done = self._checkpoint(wait=_SHORT_WAIT_SECONDS if retrying else _ERASE_WAIT_SECONDS, truncate=True)
-        if not done and not (self._retry and self._retry.is_alive()):
-            self._retry = threading.Thread(target=retry, name="recentd-checkpoint", daemon=True)
-            self._retry.start()
+def _migrate(session: _Session) -> None:
+    if session.execute("PRAGMA user_version") != [(migrations.VERSION,)]:
+        session.execute("BEGIN IMMEDIATE")
+        [(found,)] = session.execute("PRAGMA user_version")
+        migrations.migrate(session.execute, migrations.SQLITE, found)
+        session.execute("COMMIT")

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from recentd.protocol.limits import MIB
-from recentd.storage import schema
+from recentd.storage import migrations, schema
 from recentd.storage.store import CannotOpen
 
 FILE_NAME = "recentd.db"
@@ -32,7 +32,7 @@ def connect(path: Path, options: str, *, timeout: float = 5.0, cached_statements
 
 
 def prepare(path: Path) -> None:
-    """Leaves a database of this version at `path`, or raises."""
+    """Leaves a database that can be migrated at `path`, or raises."""
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         raise CannotOpen(f"cannot open {path}: SQLite {sqlite3.sqlite_version} is too old; 3.33 or later is needed")
     if path.exists():
@@ -44,7 +44,7 @@ def prepare(path: Path) -> None:
 
 
 def inspect(path: Path) -> None:
-    """Raises CannotOpen unless this is a sound database of this version."""
+    """Raises CannotOpen unless this is a sound database of this format or an older one."""
     # Even a read-only connection makes a log and its index, unless it is told that the file will not change.
     options = "mode=ro" if wal_of(path).exists() else "immutable=1"
     try:
@@ -74,8 +74,8 @@ def _problem(connection: sqlite3.Connection, size: int) -> str | None:
     [(version,)] = connection.execute("PRAGMA user_version")
     if application != _APPLICATION_ID:
         return "is not a recentd database"
-    if version != schema.VERSION:
-        return schema.wrong_version(version)
+    if problem := migrations.unreadable(version):
+        return problem
     for table in ("ids", "conversations", "names", *schema.SPANNED_TABLES):
         connection.execute(f"SELECT (SELECT min(rowid) FROM {table}), (SELECT max(rowid) FROM {table})").fetchall()
     if size <= _FULL_CHECK_BYTES and connection.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
@@ -91,8 +91,7 @@ def _create(path: Path) -> None:
     draft.touch(mode=0o600)  # the log and its index take their mode from it
     with closing(connect(draft, "mode=rw")) as connection:
         connection.executescript(f"""
-            PRAGMA journal_mode = OFF; PRAGMA fullfsync = ON; BEGIN;
-            PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {schema.VERSION};
-            CREATE TABLE ids (used bigint NOT NULL); INSERT INTO ids VALUES (0);
-            {";".join(schema.statements(postgres=False))}; COMMIT;""")
+            PRAGMA journal_mode = OFF; PRAGMA fullfsync = ON; BEGIN; PRAGMA application_id = {_APPLICATION_ID};""")
+        migrations.migrate(connection.execute, migrations.SQLITE, 0)
+        connection.execute("COMMIT")
     publish(draft, path)

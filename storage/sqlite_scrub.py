@@ -24,7 +24,12 @@ def wal_is_past(wal: Path, size: int, page_size: int) -> bool:
     frame = _WAL_HEADER_BYTES + size // page_size * (_FRAME_HEADER_BYTES + page_size)
     with wal.open("rb", buffering=0) as file:
         salt = os.pread(file.fileno(), 8, frame + 8)
-        return bool(salt) and salt == os.pread(file.fileno(), 8, 16)
+        return bool(salt) and salt == wal_salt(file.fileno())
+
+
+def wal_salt(wal: int) -> bytes:
+    """Changes whenever the log starts over. Empty if the log is."""
+    return os.pread(wal, 8, 16)
 
 
 def scrub_logged(database: int, wal: Path, frames: int, page_size: int) -> None:
@@ -38,13 +43,20 @@ def scrub_logged(database: int, wal: Path, frames: int, page_size: int) -> None:
         _scrub(database, log, newest.items(), page_size)
 
 
+def scrub_part(database: int, start: int, size: int, page_size: int) -> int | None:
+    """Scrubs `size` bytes of pages, and gives where the next ones start. The log must be as for `scrub_logged`."""
+    image = os.pread(database, size, start)  # not a map: closing that would drop SQLite's locks on the file
+    _scrub(database, image, enumerate(range(0, len(image), page_size), start // page_size + 1), page_size)
+    return start + size if len(image) == size else None
+
+
 def scrub_whole(path: Path, page_size: int) -> None:
     """Scrubs a database that nobody has open."""
     with path.open("r+b") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
         _scrub(file.fileno(), image, enumerate(range(0, len(image), page_size), 1), page_size)
 
 
-def _scrub(database: int, images: mmap.mmap, pages: Iterable[tuple[int, int]], page_size: int) -> None:
+def _scrub(database: int, images: mmap.mmap | bytes, pages: Iterable[tuple[int, int]], page_size: int) -> None:
     """`pages` pairs each page number with the place in `images` of a copy of that page."""
     if os.pread(database, 4, 52) != bytes(4):
         return  # someone turned auto_vacuum on, whose pointer maps could pass for b-tree pages

@@ -4,10 +4,12 @@ A method raises StorageFailed when the disk refuses, and Unavailable when the da
 """
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from recentd.protocol.replies import JobRecord, Listing
-from recentd.storage.records import Entry, Indexed, Memo, Outage, Stored, Write
+from recentd.storage.records import Entry, Head, Indexed, Memo, Outage, Stored, Write
+
+ScrubProgress = Literal["done", "more", "blocked"]
 
 
 class CannotOpen(Exception):
@@ -26,7 +28,16 @@ class Store(Protocol):
     def commit(self, writes: Sequence[Write]) -> list[Any]:
         """Applies all of `writes` durably, or none. Returns what each one gives."""
 
+    def scrub(self) -> ScrubProgress:
+        """One short step towards leaving no copy of what was erased. Another program's reading can block it."""
+
     def load(self, name: str) -> Stored | None: ...
+
+    def head(self, name: str) -> Head | None:
+        """The head that `load` would give."""
+
+    def heads(self, after: int, limit: int) -> list[Head]:
+        """Of the conversations with an id above `after`, in the order of their ids."""
 
     def entries(self, conversation: int, first: int, last: int, *, max_bytes: int, newest: bool = False) -> list[Entry]:
         """Messages `first..last`, in order, up to and including the one that passes `max_bytes`.

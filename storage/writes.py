@@ -5,16 +5,18 @@ write in Python, and then writes each table with one statement.
 """
 
 import functools
+import secrets
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import attrs
 from msgspec.msgpack import encode
+from msgspec.structs import replace
 
 from recentd.protocol.replies import JobRecord
 from recentd.storage import search_index
-from recentd.storage.database import Row, Transaction
+from recentd.storage.database import Row, Session, Transaction
 from recentd.storage.records import (
     LEASE_SECONDS,
     MAX_JOB_RECORDS,
@@ -26,10 +28,14 @@ from recentd.storage.records import (
     JobNote,
     OutageNote,
     Receipt,
+    Settings,
+    Trouble,
     TroubleNote,
     Write,
 )
 from recentd.storage.schema import LAYOUT, MAX_N, SETTINGS, SPANNED_TABLES, TROUBLE, key, name_columns, span
+
+G = TypeVar("G", Settings, Trouble)
 
 
 @attrs.frozen
@@ -57,10 +63,10 @@ class _State(NamedTuple):
 # In the usual case this gives no rows, and so costs no Python.
 _OBSTACLES = """
     WITH v(id, version, key) AS (ROWS(bigint, bigint, bytea))
-    SELECT v.id, coalesce(c.version, -1) <> v.version, r.content, r.seq FROM v
+    SELECT v.id, coalesce(c.row_version, -1) <> v.version, r.content, r.seq FROM v
     LEFT JOIN conversations c ON c.id = v.id
     LEFT JOIN receipts r ON r.conversation = v.id AND r.key = v.key
-    WHERE coalesce(c.version, -1) <> v.version OR r.seq IS NOT NULL"""
+    WHERE coalesce(c.row_version, -1) <> v.version OR r.seq IS NOT NULL"""
 _TAKEN = """
     WITH v(stem, digest) AS (ROWS(bytea, bytea))
     SELECT n.stem, n.rest FROM v CROSS JOIN names n WHERE n.stem = v.stem AND n.digest = v.digest"""
@@ -72,11 +78,11 @@ _STATES = """
 
 _ADD_NAME = "INSERT INTO names ROWS(bigint, bytea, bytea, bytea, float8)"
 _ADD_HEAD = (
-    "INSERT INTO conversations (id, version, last, updated, backlog) ROWS(bigint, bigint, bigint, float8, bigint)"
+    "INSERT INTO conversations (id, row_version, last, updated, backlog) ROWS(bigint, bigint, bigint, float8, bigint)"
 )
 _ADVANCE_HEAD = """
-    WITH v(id, last, touched, time, backlog) AS (ROWS(bigint, bigint, bigint, float8, bigint))
-    UPDATE conversations AS c SET version = version + 1, last = v.last, backlog = v.backlog,
+    WITH v(id, version, last, touched, time, backlog) AS (ROWS(bigint, bigint, bigint, bigint, float8, bigint))
+    UPDATE conversations AS c SET row_version = v.version, last = v.last, backlog = v.backlog,
         updated = CASE WHEN v.touched = 1 THEN v.time ELSE updated END
     FROM v WHERE c.id = v.id"""
 _ADD_MESSAGE = "INSERT INTO messages ROWS(bigint, text, bigint, bytea)"
@@ -137,6 +143,11 @@ def apply(transaction: Transaction, author: Author, writes: Sequence[Write]) -> 
     return results
 
 
+def toggle_generation(record: G, session: Session) -> G:
+    """To its stored form, or back: see `Session.server_start`."""
+    return replace(record, generation=record.generation ^ session.server_start)
+
+
 def _subjects(write: Write) -> tuple[int | str, ...]:
     """The conversations that a write depends on: by id, and by name where it takes a name or frees one."""
     if isinstance(write, Change):
@@ -169,7 +180,8 @@ class _Wave:
 
         def ask_about(head: Head, receipt: Receipt | None = None) -> None:
             if head.id:
-                heads.append((head.id, head.version, receipt.key if receipt else b""))
+                version = head.version ^ self._transaction.server_start
+                heads.append((head.id, version, receipt.key if receipt else b""))
             else:
                 stem, _, digest = name_columns(head.name)
                 names.append((stem, digest))
@@ -223,14 +235,16 @@ class _Wave:
         state = self._states.get(write.conversation)
         if isinstance(write, TroubleNote):
             if state:
-                self._rows[_PUT_DOCUMENT].append((key(write.conversation, TROUBLE), encode(write.trouble)))
+                trouble = write.trouble and toggle_generation(write.trouble, self._transaction)
+                self._rows[_PUT_DOCUMENT].append((key(write.conversation, TROUBLE), encode(trouble)))
             return None
         if isinstance(write, JobNote):
             if state is None or state.holder not in (0, self._author.holder):
                 return None if state and state.orphaned else False
             self._note_job(write.conversation, write.job, state)
             return True
-        return state is not None and state.epoch == write.epoch and search_index.add(self._transaction, write)
+        epoch = write.epoch ^ self._transaction.server_start
+        return state is not None and state.epoch == epoch and search_index.add(self._transaction, write)
 
     def finish(self) -> None:
         for sql in _IN_ORDER:
@@ -251,15 +265,19 @@ class _Wave:
         if change.receipt and head.id in self._receipts:
             return Receipt(change.receipt.key, *self._receipts[head.id])
 
+        version = secrets.randbits(63)
+        stored_version = version ^ self._transaction.server_start
         if head.id:
-            head = Head(head.name, head.id, head.version + 1, head.created)
+            head = Head(head.name, head.id, version, head.created)
             touched = bool(change.entries) or change.truncate is not None
-            rows[_ADVANCE_HEAD].append((head.id, change.last, int(touched), change.time, int(change.backlog)))
+            rows[_ADVANCE_HEAD].append(
+                (head.id, stored_version, change.last, int(touched), change.time, int(change.backlog))
+            )
         else:
-            head = Head(head.name, self._new_ids.pop(), 1, change.time)
+            head = Head(head.name, self._new_ids.pop(), version, change.time)
             rows[_ADD_NAME].append((head.id, *name_columns(head.name), change.time))
-            rows[_ADD_HEAD].append((head.id, head.version, change.last, change.time, int(change.backlog)))
-        if change.source or change.truncate is not None or change.replaced or change.amended:
+            rows[_ADD_HEAD].append((head.id, stored_version, change.last, change.time, int(change.backlog)))
+        if change.source or change.truncate is not None or change.replaced or change.amended or change.displaced:
             self._rewrite_history(head.id, change)
 
         base = head.id << 32
@@ -267,7 +285,7 @@ class _Wave:
         if change.receipt:
             rows[_ADD_RECEIPT].append((head.id, change.receipt.key, change.receipt.content, change.receipt.seq))
         if change.settings:
-            rows[_PUT_DOCUMENT].append((base | SETTINGS, encode(change.settings)))
+            rows[_PUT_DOCUMENT].append((base | SETTINGS, encode(toggle_generation(change.settings, self._transaction))))
         if change.layout:
             rows[_PUT_DOCUMENT].append((base | LAYOUT, encode(change.layout)))
         if change.memo:
@@ -316,6 +334,11 @@ class _Wave:
                 "UPDATE messages SET time = ?, tokens = ?, message = ? WHERE id = ?",
                 *(entry.time, entry.tokens, entry.message, key(conversation, entry.seq)),
             )
+        if change.displaced:
+            [(newest,)] = execute("SELECT max(id) FROM displaced WHERE id BETWEEN ? AND ?", *span(conversation))
+            numbered = enumerate(change.displaced, (newest or key(conversation, 0)) + 1)
+            rows = [(place, entry.seq, entry.time, entry.tokens, entry.message) for place, entry in numbered]
+            self._transaction.batch("INSERT INTO displaced ROWS(bigint, bigint, text, bigint, bytea)", rows)
         if keep is not None or change.replaced:
             execute("UPDATE conversations SET epoch = epoch + 1 WHERE id = ?", conversation)
 

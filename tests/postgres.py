@@ -41,7 +41,9 @@ class Postgres:
     def __enter__(self):
         initdb = [self._programs / "initdb", "--no-sync", "--username=admin", "--encoding=UTF8", "--locale=C"]
         subprocess.run([*initdb, "--auth=trust", "data"], check=True, stdout=subprocess.DEVNULL, **self._as_user)
-        (self._folder / "data/pg_hba.conf").write_text("local all admin trust\nlocal all all scram-sha-256\n")
+        (self._folder / "data/pg_hba.conf").write_text(
+            "local all,replication admin trust\nlocal all all scram-sha-256\n"
+        )
         self.start()
         self.sql(f"CREATE ROLE app LOGIN PASSWORD '{PASSWORD}'")
         return self
@@ -91,6 +93,24 @@ class Postgres:
         with self.connect(url) as connection:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else None
+
+    def dump(self, url):
+        """Plain SQL, without psql's own commands."""
+        command = [self._programs / "pg_dump", "--inserts", "--no-owner", url]
+        lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines(keepends=True)
+        return "".join(line for line in lines if not line.startswith(("\\", "--")))
+
+    @contextmanager
+    def failing_over(self):
+        """What is written inside the block is lost: the server is replaced by a copy from before it."""
+        data, copy = self._folder / "data", self._folder / "copy"
+        command = [self._programs / "pg_basebackup", "-h", self._folder, "-p", "5432", "-U", "admin", "-D", copy]
+        subprocess.run([*command, "--no-sync", "--checkpoint=fast"], check=True, **self._as_user)
+        yield
+        self.stop()
+        shutil.rmtree(data)
+        copy.rename(data)
+        self.start()
 
     def new_database(self):
         """The URL of an empty database, for a user who owns it and is no superuser."""

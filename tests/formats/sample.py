@@ -1,8 +1,9 @@
-"""Writes a data folder that uses every table, and records what it holds.
+"""Writes a data folder and a PostgreSQL dump that use every table, and records what each holds.
 
-Run `python -m tests.formats.sample` once for each new format version. Never rewrite an earlier version's folder.
+Run `python -m tests.formats.sample` when a format is released. Never rewrite an earlier version's folder.
 """
 
+import gzip
 import json
 from pathlib import Path
 
@@ -11,7 +12,8 @@ import msgspec
 from recentd.protocol import Client
 from recentd.scripts.cli import story
 from recentd.scripts.process import DaemonProcess
-from recentd.storage.schema import VERSION
+from recentd.storage.migrations import VERSION
+from tests.postgres import Postgres
 
 KEYED = {"role": "user", "content": "发票号码是 INV-2207，请勿删除。", "unknown": {"kept": [1, 2.5, None]}}
 QUERY = "gateway timeout"
@@ -63,14 +65,22 @@ def _fill(client):
     edited.sync(tool_turn)
 
 
-def main():
-    folder = Path(__file__).with_name(f"v{VERSION}")
-    folder.mkdir()
-    with DaemonProcess(data=folder / "data") as daemon, Client(daemon.socket) as client:
+def _record(path, **options):
+    with DaemonProcess(**options) as daemon, Client(daemon.socket) as client:
         _fill(client)
         expected = json.dumps(contents(client), ensure_ascii=False, separators=(",", ":"))
         daemon.stop()
-    (folder / "contents.json").write_text(expected + "\n", encoding="utf-8")
+    path.write_text(expected + "\n", encoding="utf-8")
+
+
+def main():
+    folder = Path(__file__).with_name(f"v{VERSION}")
+    folder.mkdir()
+    _record(folder / "contents.json", data=folder / "data")
+    with Postgres() as server:
+        url = server.new_database()
+        _record(folder / "postgres.json", store=url)
+        (folder / "postgres.sql.gz").write_bytes(gzip.compress(server.dump(url).encode()))
 
 
 if __name__ == "__main__":

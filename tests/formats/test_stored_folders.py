@@ -1,5 +1,6 @@
-"""A data folder of every format version opens whole, and goes on working."""
+"""A store of every released format opens whole, and goes on working."""
 
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -7,16 +8,24 @@ from pathlib import Path
 import pytest
 
 from recentd.protocol import Client
-from recentd.storage.schema import VERSION
+from recentd.storage.backup import backup
 from tests.formats.sample import KEYED, contents
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-def test_a_stored_folder_opens_whole(version, start_daemon, tmp_path):
-    folder = Path(__file__).with_name(f"v{version}")
-    expected = json.loads((folder / "contents.json").read_text(encoding="utf-8"))
-    data = shutil.copytree(folder / "data", tmp_path / "data")
-    with Client(start_daemon(data=data).socket) as client:
+@pytest.mark.parametrize("form", ["folder", "backup", "postgres"])
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("v*")), ids=lambda folder: folder.name)
+def test_a_stored_folder_opens_whole(folder, form, start_daemon, tmp_path, request):
+    expected = json.loads((folder / ("postgres.json" if form == "postgres" else "contents.json")).read_bytes())
+    data, options = tmp_path / "data", {}
+    if form == "postgres":
+        options["store"] = url = request.getfixturevalue("postgres_url")
+        request.getfixturevalue("postgres").sql(gzip.decompress((folder / "postgres.sql.gz").read_bytes()), url)
+    elif form == "backup":
+        data.mkdir()
+        backup(shutil.copytree(folder / "data", tmp_path / "old") / "recentd.db", data / "recentd.db")
+    else:
+        shutil.copytree(folder / "data", data)
+    with Client(start_daemon(data=data, **options).socket) as client:
         assert contents(client) == expected
         assert client.conversation("Team/账单").append(KEYED, key="first") == 1
 

@@ -172,6 +172,18 @@ def test_what_is_displaced_stays_retrievable_in_order(store):
     assert store.displaced(head.id, 0, 9, max_bytes=1) == ([entry(4)], True)
 
 
+def test_displaced_messages_can_be_brought_back(store):
+    head = create(store, displaced=(entry(7), entry(2)))
+    head = commit(store, change(head, 2, truncate=2, displace=True, displaced=(entry(9),)))
+    assert store.displaced(head.id, 0, 9, max_bytes=ALL) == ([entry(7), entry(2), entry(3), entry(9)], False)
+
+
+def test_heads_are_read_by_name_and_in_pages(store):
+    heads = [create(store, name) for name in ("z", "x" * 600, "a")]
+    assert [store.head(head.name) for head in heads] == [store.load(head.name).head for head in heads] == heads
+    assert (store.heads(0, 2), store.heads(heads[1].id, 2), store.head("nobody")) == (heads[:2], heads[2:], None)
+
+
 def test_a_fork_copies_messages_and_memos_and_then_stands_alone(store):
     source = commit(store, change(create(store, count=6, memo=memo(2)), 6, memo=memo(5)))
     fork = commit(store, change(Head("fork"), 4, source=source))
@@ -184,7 +196,7 @@ def test_a_fork_knows_the_keys_of_the_messages_that_it_took(store):
     source = commit(store, change(create(store, receipt=early), 4, entries=[entry(4)], receipt=late))
     fork = commit(store, change(Head("fork"), 3, source=source))
     assert commit(store, change(fork, 4, entries=[entry(4)], receipt=early)) == early
-    assert commit(store, change(fork, 4, entries=[entry(4)], receipt=late)).version == fork.version + 1
+    assert commit(store, change(fork, 4, entries=[entry(4)], receipt=late)) == store.head("fork") != fork
 
 
 def test_an_erased_conversation_is_gone_and_its_id_is_never_used_again(opener, url):

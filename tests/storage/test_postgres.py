@@ -124,7 +124,7 @@ def test_the_store_outlives_a_restart_of_the_server(pair, opener, postgres, post
             assert PASSWORD not in "".join(traceback.format_exception(caught.value))
     finally:
         postgres.start()
-    assert commit(idle, change(head, 4, entries=[entry(4)]))
+    assert commit(idle, change(idle.head("c"), 4, entries=[entry(4)]))
     assert history(one, head) == entries(1, 4)
 
 

@@ -39,9 +39,10 @@ def interleave(store):
     """Grows 60 conversations side by side, which has SQLite move rows from page to page."""
     chance = random.Random(1)
     heads = [Head(f"NAME{number:02}" * chance.randint(1, 5)) for number in range(60)]
+    lasts = [0] * 60
 
     def grow(number):
-        seq = heads[number].version + 1
+        seq = lasts[number] = lasts[number] + 1
         text = f"TEXT{number:02}" * chance.randint(2, chance.choice([10, 60, 300]))
         extras = {"layout": Layout(digest=text * 4), "memo": Memo(seq, text, 0.0)} if chance.random() < 0.2 else {}
         return change(heads[number], seq, entries=[entry(seq, text)], **extras)
@@ -53,9 +54,21 @@ def interleave(store):
     return heads
 
 
+def scrub(store):
+    while (progress := store.scrub()) == "more":
+        pass
+    assert progress == "done"
+
+
+def run_elsewhere(path, sql):
+    code = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute(sys.argv[2]).fetchall(); c.close()"
+    subprocess.run([sys.executable, "-I", "-S", "-c", code, path, sql], check=True)
+
+
 def erase_half_and_look(store, heads, database):
     assert all(store.commit([Erase(head) for head in heads[::2]]))
-    commit(store, change(heads[1], heads[1].version))
+    scrub(store)
+    commit(store, change(heads[1], store.load(heads[1].name).last))
     left = on_disk(database.parent)
     for marker in (b"TEXT%02d", b"NAME%02d"):
         assert [number for number in range(60) if marker % number in left] == list(range(1, 60, 2))
@@ -128,8 +141,11 @@ def test_a_job_left_running_reads_as_interrupted_and_is_caught_up(opener):
     assert commit(store, JobNote(head.id, job(2)))
 
 
-@pytest.mark.parametrize("between", ["nothing", "checkpoints", "a restart", "a kill", "a restore"])
+@pytest.mark.parametrize(
+    "between", ["nothing", "checkpoints", "a restart", "a kill", "a kill and a query", "a restore"]
+)
 def test_erasing_leaves_no_trace_even_of_rows_that_sqlite_had_moved(opener, database, tmp_path, monkeypatch, between):
+    monkeypatch.setattr(backend, "_SCRUB_STEP_BYTES", MIB // 4)
     if between == "checkpoints":
         monkeypatch.setattr(backend, "_WAL_BYTES", MIB)
         monkeypatch.setattr(backend, "_WAL_CHECK_SECONDS", 0)
@@ -138,37 +154,42 @@ def test_erasing_leaves_no_trace_even_of_rows_that_sqlite_had_moved(opener, data
     if between == "a restart":
         store.close()
         store = opener()
-    elif between in ("a kill", "a restore"):
+    elif between in ("a kill", "a kill and a query", "a restore"):
         copy = tmp_path / "copy"
-        if between == "a kill":
+        if between != "a restore":
             shutil.copytree(database.parent, copy)
         else:
             copy.mkdir()
             backup(database, copy / database.name)
+        if between == "a kill and a query":
+            run_elsewhere(copy / database.name, "SELECT * FROM ids")
         store, database = opener(folder="copy"), copy / database.name
     erase_half_and_look(store, heads, database)
 
 
-def test_erased_text_that_a_reader_pins_goes_when_the_reader_does(opener, database, monkeypatch):
-    monkeypatch.setattr(backend, "_ERASE_WAIT_SECONDS", 0)
-    monkeypatch.setattr(backend, "_RETRY_SECONDS", 0.01)
+@pytest.mark.parametrize("mode", ["PASSIVE", "TRUNCATE"])
+def test_erasing_leaves_no_trace_after_another_programs_checkpoint(opener, database, mode):
     store = opener()
-    head = create(store, count=1, entries=[entry(1, "private")])
-    with closing(sqlite3.connect(database, isolation_level=None)) as reader:
-        reader.execute("BEGIN")
-        reader.execute("SELECT * FROM messages").fetchall()
-        assert commit(store, Erase(head))
-        assert b"private" in on_disk(database.parent)
-        assert create(store, "writes go on")
-    store._database._retry.join()
-    assert b"private" not in on_disk(database.parent)
+    commit(store, Erase(create(store)))
+    scrub(store)
+    heads = interleave(store)
+    run_elsewhere(database, f"PRAGMA wal_checkpoint({mode})")
+    erase_half_and_look(store, heads, database)
+
+
+def test_the_next_start_finishes_an_erasure_that_a_kill_cut_short(opener, database, tmp_path):
+    store = opener()
+    store.commit([Erase(head) for head in interleave(store)])
+    copy = shutil.copytree(database.parent, tmp_path / "copy")
+    run_elsewhere(copy / database.name, "SELECT * FROM ids")
+    scrub(opener(folder="copy"))
+    assert b"TEXT" not in on_disk(copy)
 
 
 def test_another_program_that_reads_the_database_leaves_the_log_alone(opener, database):
     store = opener()
     commit(store, Erase(create(store)))
-    read = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('SELECT * FROM ids').fetchall(); c.close()"
-    subprocess.run([sys.executable, "-c", read, database], check=True)
+    run_elsewhere(database, "SELECT * FROM ids")
     assert database.with_name("recentd.db-wal").exists()
 
 
