@@ -38,7 +38,7 @@ class Indexer:
 
     async def search(self, head: Head, last: int, query: str, limit: int) -> list[Hit]:
         await self._prepare(head.id, last)
-        return await threads.read(partial(search.search, self._store, head.id, last, query, limit))
+        return await threads.search(partial(search.search, self._store, head.id, last, query, limit))
 
     async def recall(self, head: Head, last: int, query: str, before: int, max_tokens: int) -> list[Entry]:
         await self._prepare(head.id, last)
@@ -85,7 +85,7 @@ class Indexer:
         """False if it stopped early: the conversation was edited meanwhile, or it gave way to other writes."""
         async with self._turns.setdefault(conversation, trio.Lock()):
             batches: Iterator[IndexBatch] = search.index_batches(self._store, conversation, last)
-            while batch := await threads.read(lambda: next(batches, None)):
+            while batch := await threads.search(lambda: next(batches, None)):
                 if not await self._writer.commit(batch):
                     return False
                 if give_way and self._writer.idle_seconds < QUIET_SECONDS and search.ends_a_message(batch):
