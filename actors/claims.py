@@ -2,9 +2,10 @@
 
 import contextlib
 import fcntl
+import grp
 import os
+import re
 import secrets
-import shutil
 import socket
 import sys
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from pathlib import Path
 from recentd.actors.config import StartupError
 
 MAX_SOCKET_PATH = 107 if sys.platform == "linux" else 103
+_MAX_GROUP_ID = 2**32 - 2
 
 
 @contextlib.contextmanager
@@ -60,7 +62,7 @@ def listening(path: Path, group: str | None) -> Iterator[socket.socket]:
                 server.listen(socket.SOMAXCONN)
                 server.setblocking(False)
                 if group:
-                    shutil.chown(draft, group=group)
+                    os.chown(draft, -1, _group_id(group))
                 draft.chmod(0o660 if group else 0o600)
                 draft.rename(path)
             except BaseException:
@@ -70,6 +72,16 @@ def listening(path: Path, group: str | None) -> Iterator[socket.socket]:
             yield server
         finally:
             path.unlink(missing_ok=True)
+
+
+def _group_id(group: str) -> int:
+    """As `chgrp` reads it: a name, or else a number, which in a container often has no name."""
+    try:
+        return grp.getgrnam(group).gr_gid
+    except (KeyError, ValueError):
+        if re.fullmatch(r"[0-9]{1,10}", group) and int(group) <= _MAX_GROUP_ID:
+            return int(group)
+        raise LookupError(f"no such group: {group!r}") from None
 
 
 @contextlib.contextmanager

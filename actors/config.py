@@ -20,7 +20,7 @@ def _option(default: Any, text: str, *, low: float | None = None, high: float | 
 @attrs.frozen(kw_only=True)
 class Config:
     socket: Path = _option(attrs.Factory(default_socket), "The Unix socket to listen on.")
-    socket_group: str | None = _option(None, "A group whose members may use the socket too.")
+    socket_group: str | None = _option(None, "A group, by name or number, whose members may use the socket too.")
     data: Path = _option(attrs.Factory(default_data), "The folder for the database and the recent.json files.")
     store: str | None = _option(None, "A postgresql:// URL to keep conversations in, instead of SQLite.")
     budget: int = _option(32_000, "The default token budget of a context.", low=MIN_BUDGET, high=MAX_BUDGET)

@@ -70,16 +70,30 @@ def socket_in(file: Path) -> str | None:
 
 def _parameter_type(field: "attrs.Attribute[Any]") -> click.ParamType[Any]:
     if get_origin(field.type) is Literal:
-        return click.Choice(get_args(field.type))
+        return _Keyword(get_args(field.type), case_sensitive=False)
     kind = (get_args(field.type) or (field.type,))[0]
     bounds = field.metadata["low"], field.metadata["high"]
     types: dict[Any, click.ParamType[Any]] = {
         int: _Whole(*bounds),
         float: _Finite(*bounds),
         Path: _Place(),
-        str: click.STRING,
+        str: _Text(),
     }
     return types[kind]
+
+
+class _Text(click.ParamType[str]):
+    """Without the blanks that pasting leaves, or the carriage return of a variable from a Windows file."""
+
+    name = "text"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return str(value).strip()
+
+
+class _Keyword(click.Choice[str]):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return super().convert(value.strip(), param, ctx)
 
 
 class _Whole(click.IntRange):

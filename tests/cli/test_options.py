@@ -1,8 +1,14 @@
+import grp
+import os
+import tempfile
+from pathlib import Path
+
 import click
 import pytest
 from click.testing import CliRunner
 
-from recentd.actors.config import Config
+from recentd.actors.claims import listening
+from recentd.actors.config import Config, StartupError
 from recentd.scripts.cli.options import config_options
 
 
@@ -33,6 +39,32 @@ def test_a_flag_wins_over_a_variable_and_a_variable_over_the_file(configure):
 
 def test_a_flag_that_repeats_the_default_still_wins(configure):
     assert configure("--budget", "32000", toml="budget = 1000").budget == 32_000
+
+
+def test_keywords_are_taken_in_any_case_and_values_without_stray_blanks(configure):
+    toml = 'log_format = "JSON"\nsocket_group = 61000\nllm_model = " My-Model "'
+    config = configure("--llm-api", "Anthropic", toml=toml, RECENTD_LOG_LEVEL="DEBUG\r", RECENTD_BUDGET="2_000\r")
+    assert config == Config(
+        log_format="json",
+        socket_group="61000",
+        llm_model="My-Model",
+        llm_api="anthropic",
+        log_level="debug",
+        budget=2_000,
+    )
+
+
+def test_the_sockets_group_is_a_name_or_a_number():
+    number = 61_000 if os.geteuid() == 0 else os.getgid()  # root may give a group that has no name
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        path = Path(folder, "socket")
+        for group, expected in (str(number), number), (grp.getgrgid(os.getgid()).gr_name, os.getgid()):
+            with listening(path, group):
+                assert (path.stat().st_gid, path.stat().st_mode & 0o777) == (expected, 0o660)
+        for group in "no-such-group", "-1", "4294967295", "9" * 30, "a\0":
+            with pytest.raises(StartupError, match="no such group"), listening(path, group):
+                pass
+        assert os.listdir(folder) == []
 
 
 def test_paths_in_the_file_are_relative_to_it(configure, tmp_path):
