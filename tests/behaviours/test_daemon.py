@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recentd.actors.config import StartupError
-from recentd.actors.connection import MAX_UNREAD_EVENTS
+from recentd.actors.outbox import MAX_UNREAD_EVENTS
 from recentd.protocol import Client
 from recentd.protocol.errors import BadRequest, RecentdError
 from recentd.scripts.fake_llm import Reply
