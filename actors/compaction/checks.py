@@ -1,15 +1,25 @@
 """Whether a model's text is a summary at all. Its length is judged by the caller, who can ask for a shorter one."""
 
 import re
+from collections.abc import Collection
 
-_THINKING_OPENS = re.compile(r"<(think|thinking|thought|reasoning)>", re.IGNORECASE)
-_THINKING_CLOSES = re.compile(r"</(think|thinking|thought|reasoning)>", re.IGNORECASE)
+_THINKING_OPENS = re.compile(r"<(think|thinking|thought|reasoning|analysis|scratchpad)>", re.IGNORECASE)
+_THINKING_CLOSES = re.compile(r"</(think|thinking|thought|reasoning|analysis|scratchpad)>", re.IGNORECASE)
 _FENCED = re.compile(r"```[\w-]*\n((?:(?!\n```).)*)\n?```", re.DOTALL)
-# A line of courtesy may come before and after; a chat reply that happens to hold the tag is more than that.
-_TAGGED = re.compile(
-    r"(?:[^<\n]{1,120}\n\s*|[^<\n]{1,120}[:：] ?)?(?:```[\w-]*\n)?"
-    r"<summary>(?P<summary>.*)</summary>(?:\n```)?(?:\s*\n[^<\n]{1,200})?",
-    re.DOTALL | re.IGNORECASE,
+# Prose may come before and after, but the tag opens a line or follows a colon. In a chat reply it stands among words.
+_OPENING = re.compile(r"(?:[^<]*[\n:：] *)?<summary>", re.IGNORECASE)
+_CLOSED = re.compile(r"(.*)</summary>(?: *\n[^<]*)?", re.DOTALL | re.IGNORECASE)
+_TITLE = re.compile(
+    r"(?:[^\n:：]{0,80}\b(?:summary|memo)\b[^\n:：]{0,60}|[#* ]*(?:摘要|总结))[:：]\**\s*|[#* ]*summary\**\n\s*",
+    re.IGNORECASE,
+)
+# A summary speaks of the parties. A chat reply speaks as one of them, or writes their next turns.
+_PARTY = re.compile(r"\b(?:user|assistant|customer|conversation)\b|用户|助手|对话|ユーザー", re.IGNORECASE)
+_QUOTATION = re.compile(r'"[^"\n]{0,400}"|“[^”\n]{0,400}”|「[^」\n]{0,400}」|`[^`\n]{0,400}`')
+_CHAT = re.compile(
+    r"\A(?:sure|of course|certainly|hello|hi|hey|thanks|thank you|ok|okay|yes|no)[,.!]|[?？]\Z"
+    r"|\b(?:(?-i:I)|me|my|we|you|your)\b|[我你您]|^(?:user|human|assistant)[:：]",
+    re.IGNORECASE | re.MULTILINE,
 )
 _REFUSAL = re.compile(
     r"(?:(?:I['’]?m |I am )?sorry|I apologi[sz]e|unfortunately|as an AI[^,]*)?[,.]? ?(?:but )?"
@@ -35,27 +45,39 @@ def shows_reasoning(text: str) -> bool:
     return bool(_THINKING_OPENS.match(text.lstrip()))
 
 
-def summary_in(reply: str) -> str:
-    """The text between the summary tags. Raises Rejected."""
+def summary_in(reply: str, speakers: Collection[str] = ()) -> str:
+    """The summary in a reply that ended normally. Small models leave out one tag, or both. Raises Rejected."""
     reply = reply.strip()
     if not reply:
         raise Rejected("the reply is blank")
     answer = _without_thinking(reply)
     if not answer:
         raise Rejected("the reply is reasoning alone")
-    tagged = _TAGGED.fullmatch(answer)
-    summary = tagged["summary"].strip() if tagged else answer
+    if fenced := _FENCED.fullmatch(answer):
+        answer = fenced[1].strip()
+    opening = _OPENING.match(answer)
+    heading = opening or _TITLE.match(answer)
+    summary = answer[heading.end() :].strip() if heading else answer
+    closed = _CLOSED.fullmatch(summary)
+    summary = closed[1].strip() if closed else summary
     if _REFUSAL.match(answer) or (len(summary) < _REFUSAL_CHARS and _REFUSAL.match(summary)):
         raise Rejected("the model refused")
-    if not tagged:
-        raise Rejected("the reply is not inside <summary> tags")
     if fenced := _FENCED.fullmatch(summary):
         summary = fenced[1].strip()
     if not any(map(str.isalnum, summary)) or (len(summary) < 40 and _PLACEHOLDER.fullmatch(summary)):
         raise Rejected("the summary is blank")
     if _OUR_MARKUP.search(summary):
         raise Rejected("the reply copies or continues the conversation")
+    if not (opening or _reads_as_summary(summary, speakers, titled=bool(heading or closed))):
+        raise Rejected("the reply is not inside <summary> tags, and does not read as a summary")
     return summary
+
+
+def _reads_as_summary(text: str, speakers: Collection[str], *, titled: bool) -> bool:
+    own_words = _QUOTATION.sub('""', text)
+    if _CHAT.search(own_words) or "summary>" in text:
+        return False
+    return titled or bool(_PARTY.search(own_words)) or any(name in own_words for name in speakers)
 
 
 def _without_thinking(text: str) -> str:

@@ -14,6 +14,12 @@ from recentd.actors.compaction.checks import Rejected, summary_in
         "<think>Hm.</think>\n```\n<summary>A memo.</summary>\n```",
         "<summary>\n```markdown\nA memo.\n```\n</summary>",
         "Here is the summary:\n\n<summary>A memo.</summary>\n\nTell me if you need more.",
+        "<summary>\nA memo.",
+        "A memo.</summary>",
+        "<analysis>Two turns, <b>no</b> tools.</analysis>\n<summary>A memo.</summary>",
+        "First, what happened.\nThere were two turns.\n\n<summary>A memo.</summary>",
+        "Sure! Here is the summary:\n\nA memo.",
+        "## Summary\nA memo.",
     ],
 )
 def test_thinking_fences_and_courtesies_are_stripped(reply):
@@ -35,6 +41,13 @@ def test_a_summary_may_speak_of_tags_code_and_refusals(summary):
 
 
 @pytest.mark.parametrize(
+    "reply", ['The user moved the order and said "never call me early".', "Mira moved to Lisbon.", "用户对花生过敏。"]
+)
+def test_a_reply_without_tags_is_taken_if_it_speaks_of_the_parties(reply):
+    assert summary_in(reply, {"Mira"}) == reply
+
+
+@pytest.mark.parametrize(
     ("reply", "reason"),
     [
         (" \n", "blank"),
@@ -42,7 +55,14 @@ def test_a_summary_may_speak_of_tags_code_and_refusals(summary):
         ("<summary>…</summary>", "blank"),
         ("<summary>No changes.</summary>", "blank"),
         ("Sure! Your flight is booked.", "not inside"),
-        ("<summary>It ends too so", "not inside"),
+        ("Your flight is booked, as the user asked.", "not inside"),
+        ("The flight leaves at nine.", "not inside"),
+        ("User: And the hotel is next.\nAssistant: It is booked.", "not inside"),
+        ("Here is a summary: what would you like to know?", "not inside"),
+        ("好的，我已经帮用户订好了。", "not inside"),
+        ("<summary>", "blank"),
+        ("<summary>I cannot summarize this content.", "refused"),
+        ("<analysis>The user wants a flight.</analysis>", "reasoning alone"),
         ("Use this:\n<details><summary>Title</summary>Body</details>", "not inside"),
         ("Put it between <summary> and </summary>.", "not inside"),
         ("<think>So <summary>a draft</summary>", "reasoning alone"),
