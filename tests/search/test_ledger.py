@@ -38,6 +38,10 @@ def test_prose_holds_no_identifiers():
     assert find_identifiers(prose) == {}
 
 
+def test_pieces_of_expressions_are_no_identifiers():
+    assert find_identifiers("size = mask+1; match('[a-zA-Z0-9_]', s); f(n-1) /100") == {}
+
+
 def test_a_closing_tag_is_no_path():
     assert list(find_identifiers("<section><a href='/help/start.html'>Help</a></section>")) == ["/help/start.html"]
 
