@@ -10,12 +10,14 @@ from msgspec.structs import replace
 
 from recentd.actors import clock, threads
 from recentd.actors.compaction.rounds import items_of
+from recentd.actors.compaction.segments import shown_bytes
 from recentd.actors.compaction.window import Window
 from recentd.actors.gate import Access, Gate
 from recentd.actors.monitor import log
 from recentd.actors.services import Call, Services
 from recentd.actors.summarizer.interface import Assignment, InputFault, SummaryError, Work
 from recentd.protocol.errors import StorageFailed, Unavailable
+from recentd.protocol.limits import MIB
 from recentd.protocol.messages import read_packed
 from recentd.protocol.messages.unfolding import unfolded
 from recentd.protocol.replies import JobKind, JobOutcome, JobRecord
@@ -23,6 +25,8 @@ from recentd.storage.records import LEASE_SECONDS, Entry, Head, JobNote, Memo
 
 AGEING_SECONDS = 3_600.0
 _BYTES_PER_TOKEN = 4
+_BATCH_BYTES = 4 * MIB  # of stored messages, held by one job
+_PAGE_BYTES = MIB // 4
 
 
 @attrs.frozen
@@ -161,9 +165,23 @@ class Job:
         window, most = self.window, self.services.summarizer.batch_tokens * _BYTES_PER_TOKEN
         if first >= window.start and not window.layout.clips and window.verbatim_bytes <= most:
             return [item.entry for item in items_of(window.groups) if first <= item.entry.seq <= self.through]
-        read = partial(self.services.store.entries, self.head.id, first, self.through, max_bytes=most)
-        if not (entries := await threads.read(read)):
+        if not (entries := await threads.read(partial(self._stored_batch, first, most))):
             raise InputFault("the messages to summarise are gone")
+        return entries
+
+    def _stored_batch(self, first: int, most: int) -> list[Entry]:
+        """Measured by what a summariser reads. By stored size, a batch of long tool results would be one request."""
+        entries: list[Entry] = []
+        held = 0
+        while page := self.services.store.entries(
+            self.head.id, first + len(entries), self.through, max_bytes=_PAGE_BYTES
+        ):
+            for entry in page:
+                most -= shown_bytes(entry)
+                held += len(entry.message)
+                if entries and (most < 0 or held > _BATCH_BYTES):
+                    return entries
+                entries.append(entry)
         return entries
 
     def _next_after(self, memo: Memo | None) -> int:

@@ -5,21 +5,25 @@ import re
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from recentd.actors.compaction.redaction import REDACTED, redacted
-from recentd.actors.compaction.tokens import LONGEST_TOKEN, clip, count
+from recentd.actors.compaction.tokens import LONGEST_TOKEN, clip, count, count_up_to
 from recentd.protocol.messages import Reading, read_packed
 from recentd.protocol.messages.text import in_order
 from recentd.protocol.messages.unfolding import unfolded
 from recentd.storage.records import Entry
 
 RESULT_TOKENS = 500
+_MESSAGE_CHARS = 512 * 1024  # how much of a message's text is read, from its two ends
 
 # Quoted text must not be able to open or close any tag that a request or a reply uses.
 _TAG = re.compile(
     r"<(?=\s{0,9}/?\s{0,9}(?:earlier_conversation|summary|memo|task|notes|m|at|call|result)(?:[\s/>]|$))", re.I
 )
 _NOT_IN_A_NAME = re.compile(r'[<>"\s]+')
+_SPEAKER = re.compile(r'^<m from="([^"]+) \(\w+\)">$', re.MULTILINE)
+_ZONE = re.compile(r"Z$|[+-]\d\d(?::?\d\d)?$")
 _BLOCK_TOKENS = 12  # a pair of tags with no attribute, and what may merge differently at the joins
 
 
@@ -38,25 +42,38 @@ def block(tag: str, text: str, most: int) -> Piece:
 
 def blocks(tag: str, text: str, most: int) -> list[Piece]:
     """All of `text`, in as many blocks of at most `most` tokens as that takes."""
-    text = redacted(text)
-    body = _escaped(text)
-    if (tokens := count(body)) <= most - _BLOCK_TOKENS:
-        return [_tagged(tag, body, tokens)]
-    middle = text.rfind("\n", len(text) // 4, len(text) // 2) + 1 or len(text) // 2
-    return blocks(tag, text[:middle], most) + blocks(tag, text[middle:], most)
+    return [_tagged(tag, body, tokens) for body, tokens in _split(redacted(text), most - _BLOCK_TOKENS)]
 
 
 def message_pieces(entries: Sequence[Entry], room: int) -> list[Piece]:
-    """One piece for each message that shows anything. Each fits in `room` by itself."""
+    """One piece for each message that shows anything, or several for a long text. Each fits in `room` by itself."""
     pieces = []
     for entry in entries:
         reading = unfolded(read_packed(entry.message))
-        time = _time_line(entry.time[:16])
+        time = _time_line(entry.time[:16], zone[0] if (zone := _ZONE.search(entry.time[16:40])) else "")
         opening, framing = _opening(reading.role, reading.name[:64])
-        body, tokens = _body(reading, entry.tokens, room - framing - _count_line(time))
-        if body:
-            pieces.append(Piece(f"{opening}{body}\n</m>\n", framing + tokens, time))
+        most = room - framing - _count_line(time)
+        bodies = []
+        if entry.tokens > most and count_up_to(reading.text, most) > most:
+            bodies, reading = _split(_ends(reading.text, _MESSAGE_CHARS // 2), most), replace(reading, text="")
+        rest = [_body(reading, entry.tokens, most)]
+        for body, tokens in in_order(reading, bodies, rest):
+            if body:
+                pieces.append(Piece(f"{opening}{body}\n</m>\n", framing + tokens, time))
     return pieces
+
+
+def shown_bytes(entry: Entry) -> int:
+    """About how large the pieces of a message are, without the cost of making them."""
+    reading = unfolded(read_packed(entry.message))
+    said = sum(len(text.encode()) for text in (reading.text, *(call.arguments for call in reading.calls)))
+    results = sum(min(len(result.text.encode()), 4 * RESULT_TOKENS) for result in reading.results)
+    return said + results + 4 * _BLOCK_TOKENS
+
+
+def speakers_in(request: str) -> set[str]:
+    """The names that the messages in a request were given."""
+    return set(_SPEAKER.findall(request))
 
 
 def size(pieces: Iterable[Piece]) -> int:
@@ -143,10 +160,22 @@ def _body(reading: Reading, counted: int, most: int) -> tuple[str, int]:
 
 def _fitted(text: str, most: int) -> tuple[str, int]:
     """`text`, quoted and cut to `most` tokens, at a cost that `most` bounds."""
-    reach = max(1, most) * LONGEST_TOKEN
-    if len(text) > 4 * reach:
-        return _within(_escaped(f"{redacted(text, 0, reach)} […] {redacted(text, -reach)}"), most)
-    return _within(_quoted(text), most)
+    return _within(_escaped(_ends(text, max(1, most) * LONGEST_TOKEN)), most)
+
+
+def _ends(text: str, reach: int) -> str:
+    """`text` without secrets; of a long one, `reach` characters from each end."""
+    return f"{redacted(text, 0, reach)} […] {redacted(text, -reach)}" if len(text) > 2 * reach else redacted(text)
+
+
+def _split(text: str, most: int) -> list[tuple[str, int]]:
+    """All of `text`, escaped, in parts of at most `most` tokens. They end at lines or sentences where they can."""
+    body = _escaped(text)
+    if (tokens := count_up_to(body, most)) <= most or len(text) < 2:
+        return [(body, tokens)]
+    ends = (text.rfind(mark, len(text) // 4, len(text) // 2) + 1 for mark in ("\n", ". ", "。", " "))
+    middle = next(filter(None, ends), len(text) // 2)
+    return _split(text[:middle], most) + _split(text[middle:], most)
 
 
 def _within(text: str, most: int) -> tuple[str, int]:
@@ -173,11 +202,11 @@ def _opening(role: str, name: str) -> tuple[str, int]:
 
 
 @functools.lru_cache(maxsize=256)
-def _time_line(minute: str) -> str:
+def _time_line(minute: str, zone: str) -> str:
     """To the hour, as a finer time would date nearly every message."""
-    return (
-        f"<at>{_name(minute[:10])} {minute[11:13]}h</at>\n" if minute[13:14] == ":" else f"<at>{_name(minute)}</at>\n"
-    )
+    if minute[13:14] != ":":
+        return f"<at>{_name(minute)}</at>\n"
+    return f"<at>{_name(minute[:10])} {minute[11:13]}h{zone and ' UTC' + zone.strip('Z')}</at>\n"
 
 
 _count_line = functools.lru_cache(maxsize=256)(count)

@@ -20,4 +20,9 @@ async def open_summarizer(config: Config) -> AsyncIterator[Summarizer]:
     from recentd.actors.summarizer.apis import open_provider  # a daemon without a model never loads httpx
 
     async with open_provider(config) as provider:
-        yield ModelSummarizer(provider, input_tokens=config.llm_input_tokens, timeout=config.llm_timeout)
+        yield ModelSummarizer(
+            provider,
+            input_tokens=config.llm_input_tokens,
+            timeout=config.llm_timeout,
+            concurrency=config.llm_concurrency,
+        )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import httpx
 import msgspec
@@ -17,6 +17,7 @@ from recentd.actors.summarizer.provider import Completion, Ending, Provider
 from recentd.protocol.replies import Usage
 
 T = TypeVar("T")
+_Tokens = Annotated[int, msgspec.Meta(ge=0, le=10_000_000)]  # more than one request can use
 
 _ENDINGS: dict[str | None, Ending] = {
     "stop": "finished", "end_turn": "finished", "eos": "finished",
@@ -33,15 +34,15 @@ class _Block(Struct):
 
 
 class _Details(Struct):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
+    cached_tokens: _Tokens | None = None
+    cache_write_tokens: _Tokens | None = None
+    reasoning_tokens: _Tokens | None = None
 
 
 class _ChatUsage(Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    total_tokens: int | None = None
+    prompt_tokens: _Tokens | None = None
+    completion_tokens: _Tokens | None = None
+    total_tokens: _Tokens | None = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
 
@@ -61,20 +62,20 @@ class _Choice(Struct):
 
 class _ChatReply(Struct):
     choices: list[_Choice]
-    usage: _ChatUsage | None = None
+    usage: Any = None
 
 
 class _MessagesUsage(Struct):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
+    input_tokens: _Tokens | None = None
+    output_tokens: _Tokens | None = None
+    cache_read_input_tokens: _Tokens | None = None
+    cache_creation_input_tokens: _Tokens | None = None
 
 
 class _MessagesReply(Struct):
     content: list[_Block] | None
     stop_reason: str | None = None
-    usage: _MessagesUsage | None = None
+    usage: Any = None
 
 
 class OpenAIChat:
@@ -89,18 +90,22 @@ class OpenAIChat:
         messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
         field = self.limit_field
         try:
-            body = await self._endpoint.post({"model": self._model, "messages": messages, field: output_tokens})
+            body = await self._endpoint.post(
+                {"model": self._model, "messages": messages, field: output_tokens}, output_tokens
+            )
         except BadRequest as refusal:
             if field != "max_tokens" or not refusal.about_limit_field:
                 raise
             field = "max_completion_tokens"
-            body = await self._endpoint.post({"model": self._model, "messages": messages, field: output_tokens})
+            body = await self._endpoint.post(
+                {"model": self._model, "messages": messages, field: output_tokens}, output_tokens
+            )
             self.limit_field = field
         reply = _parse(body, _ChatReply, "an OpenAI chat completion")
         choice = reply.choices[0] if reply.choices else _Choice()
         if choice.error:
             raise fault_of(200, {}, choice.error)
-        message, usage = choice.message or _ChatMessage(), reply.usage or _ChatUsage()
+        message, usage = choice.message or _ChatMessage(), _believed(reply.usage, _ChatUsage)
         cache, spent = usage.prompt_tokens_details or _Details(), usage.completion_tokens_details or _Details()
         prompt, visible = usage.prompt_tokens or 0, usage.completion_tokens or 0
         output = max(visible, (usage.total_tokens or 0) - prompt)  # Gemini counts thinking in the total alone
@@ -121,10 +126,10 @@ class AnthropicMessages:
     async def complete(self, system: str, user: str, output_tokens: int) -> Completion:
         messages = [{"role": "user", "content": user}]
         body = await self._endpoint.post(
-            {"model": self._model, "system": system, "messages": messages, "max_tokens": output_tokens}
+            {"model": self._model, "system": system, "messages": messages, "max_tokens": output_tokens}, output_tokens
         )
         reply = _parse(body, _MessagesReply, "an Anthropic message")
-        usage = reply.usage or _MessagesUsage()
+        usage = _believed(reply.usage, _MessagesUsage)
         read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
         return Completion(
             _text(reply.content),
@@ -173,6 +178,14 @@ def _parse(body: Any, shape: type[T], name: str) -> T:
         return msgspec.convert(body, shape, strict=False)
     except msgspec.ValidationError:
         raise EndpointFault(f"the reply is not {name}; check --llm-url and --llm-api") from None
+
+
+def _believed(usage: Any, shape: type[T]) -> T:
+    """A report with an absurd figure counts as none, and costs the reply nothing."""
+    try:
+        return msgspec.convert(usage, shape, strict=False)
+    except msgspec.ValidationError:
+        return shape()
 
 
 def _text(blocks: list[_Block] | None) -> str:

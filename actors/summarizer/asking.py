@@ -1,16 +1,26 @@
 """One question to the model, from the gate to an accepted summary."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
 import attrs
 import trio
 
 from recentd.actors.compaction.checks import Rejected, shows_reasoning, summary_in
 from recentd.actors.compaction.prompts import Prompt
 from recentd.actors.compaction.redaction import redacted
+from recentd.actors.compaction.segments import speakers_in
 from recentd.actors.compaction.tokens import count
 from recentd.actors.summarizer.interface import EndpointFault, InputFault, SummaryError, Work
 from recentd.actors.summarizer.limits import SMALLEST_INPUT, Limits
 from recentd.actors.summarizer.provider import Completion, Provider, TooLong
+from recentd.actors.threads import compute
 
+T = TypeVar("T")
+
+_REPLY_COST = 8  # checking and counting a byte of a reply, against reading one of a message
+_WINDOWS = (2_048, 4_096, 8_192, 16_384, 32_768)  # a prompt that was read up to just such a size was cut there
 _TRUNCATED = 0.65  # of our count; tokenizers that are better at a language stay above this
 _SMALLEST_WINDOW = 256  # a reported prompt size below this is a placeholder
 _FAILURES = {
@@ -52,7 +62,7 @@ class Asker:
                 _check_window(prompt, output, completion)
                 self.limits.note_accepted(prompt.tokens)
                 if not (_spent_on_reasoning(completion) and self.limits.more_reasoning_room(room)):
-                    return _summary_of(completion)
+                    return await on_reply(completion.text, partial(_summary_of, completion, prompt))
         except TooLong as fault:
             raise Overflow(fault, prompt.tokens) from None
 
@@ -73,15 +83,21 @@ class Asker:
         raise SummaryError("the request was withdrawn")
 
 
+async def on_reply(text: str, work: Callable[[], T]) -> T:
+    """Runs `work` over a model's `text`, off the event loop if that is long."""
+    return await compute(len(text) * _REPLY_COST, work)
+
+
 def _check_window(prompt: Prompt, output_tokens: int, completion: Completion) -> None:
     """Raises TooLong for the overflows that come with status 200."""
     cut_early = completion.ending == "cut_off" and 0 < completion.usage.output < 0.9 * output_tokens
     if completion.ending == "window_full" or (cut_early and prompt.tokens > SMALLEST_INPUT):
         raise TooLong("the model's window filled up before its reply ended")
     read = completion.usage.input
-    if _SMALLEST_WINDOW <= read < _TRUNCATED * prompt.tokens:
+    at_window = any(abs(read - window) <= 4 for window in _WINDOWS)
+    if at_window or _SMALLEST_WINDOW <= read < _TRUNCATED * prompt.tokens:
         sent = count(prompt.system) + count(prompt.user)  # `tokens` is only an upper bound
-        if sent > SMALLEST_INPUT and read < _TRUNCATED * sent:
+        if sent > SMALLEST_INPUT and (read < _TRUNCATED * sent or (at_window and read < sent)):
             raise TooLong(f"the server silently cut the request: it read {read} of about {sent} tokens")
 
 
@@ -89,10 +105,10 @@ def _spent_on_reasoning(completion: Completion) -> bool:
     return completion.ending == "cut_off" and (completion.reasoned or shows_reasoning(completion.text))
 
 
-def _summary_of(completion: Completion) -> str:
+def _summary_of(completion: Completion, prompt: Prompt) -> str:
     if completion.ending != "finished":
         raise BadSummary(_FAILURES[completion.ending])
     try:
-        return redacted(summary_in(completion.text))
+        return redacted(summary_in(completion.text, speakers_in(prompt.user)))
     except Rejected as reason:
         raise BadSummary(str(reason)) from None

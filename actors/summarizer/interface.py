@@ -65,7 +65,7 @@ class Summarizer(Protocol):
 
     @property
     def batch_tokens(self) -> int:
-        """How much history one call of `summarize` should be given at most."""
+        """How much history one call of `summarize` should be given at most, with tool results cut short."""
 
     async def summarize(self, assignment: Assignment, work: Work) -> str:
         """The new memo, within `max_tokens`. Makes its own retries, within its own deadline. Raises SummaryError."""

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import partial
 
 import attrs
 import trio
@@ -10,7 +11,7 @@ from recentd.actors.compaction import segments
 from recentd.actors.compaction.prompts import Brief, Prompt, Style, memo_brief, part_brief, shortening_brief
 from recentd.actors.compaction.segments import Piece
 from recentd.actors.compaction.tokens import count
-from recentd.actors.summarizer.asking import Asker, Overflow
+from recentd.actors.summarizer.asking import Asker, Overflow, on_reply
 from recentd.actors.summarizer.interface import Assignment, EndpointFault, InputFault, SummaryError, Work
 from recentd.actors.summarizer.limits import SMALLEST_INPUT, Limits, halved
 from recentd.actors.summarizer.provider import Provider
@@ -23,7 +24,9 @@ PATIENCE = 300.0  # seconds that a job may go without finishing a segment
 MEMO_SHARE = 4
 _PART_SHARE = 8
 _TASK_SHARE = 12
-_BATCH_REQUESTS = 4  # their notes and the old memo just about fill one last request
+
+# A batch is two waves of parallel requests, within these bounds. The notes of four just about fill one last request.
+_FEWEST_REQUESTS, _MOST_REQUESTS = 4, 16
 
 _LEVELS = 4  # of notes on notes
 _KEPT_SEGMENTS = 256
@@ -32,7 +35,8 @@ _KEPT_SEGMENTS = 256
 class ModelSummarizer:
     local = False
 
-    def __init__(self, provider: Provider, *, input_tokens: int, timeout: float) -> None:
+    def __init__(self, provider: Provider, *, input_tokens: int, timeout: float, concurrency: int = 8) -> None:
+        self._batch_requests = min(max(2 * concurrency, _FEWEST_REQUESTS), _MOST_REQUESTS)
         self._asker = Asker(provider, Limits(input_tokens), timeout)
         self._patience = max(PATIENCE, timeout + 60)
 
@@ -42,7 +46,7 @@ class ModelSummarizer:
 
     @property
     def batch_tokens(self) -> int:
-        return _BATCH_REQUESTS * self._asker.limits.configured
+        return self._batch_requests * self._asker.limits.configured
 
     async def summarize(self, assignment: Assignment, work: Work) -> str:
         pauses, last = iter(PAUSES), ""
@@ -140,10 +144,11 @@ class _Job:
             first, *later = segments.pack(pieces, part_room)
             opening = first if self._assignment.task_in_entries and not level else task + first
             notes = await self._map([brief.on(opening), *(brief.on(task + segment) for segment in later)])
-            before, pieces = segments.size(pieces), [segments.block("notes", text, part_room) for text in notes]
+            before = segments.size(pieces)
+            pieces = [await on_reply(text, partial(segments.block, "notes", text, part_room)) for text in notes]
             if segments.size(pieces) <= room or segments.size(pieces) >= before or len(pieces) == 1:
                 break
-        return segments.newest_first(notes, room)
+        return await on_reply("".join(notes), partial(segments.newest_first, notes, room))
 
     async def _map(self, prompts: Sequence[Prompt]) -> list[str]:
         """After a failure, requests in flight finish and are kept; those still at the gate are withdrawn."""
@@ -178,10 +183,10 @@ class _Job:
     async def _summary(self, prompt: Prompt) -> tuple[int, str]:
         """Its tokens and its text, after one shortening pass if it is too long. It may still be."""
         text = await self._asker.ask(prompt, self._work, self._limit, self._queued)
-        tokens = count(text)
+        tokens = await on_reply(text, partial(count, text))
         if tokens <= prompt.summary_tokens:
             return tokens, text
         brief = shortening_brief(self._style, prompt.summary_tokens, self._limit)
-        draft = segments.block("notes", text, self._limit - brief.tokens)
+        draft = await on_reply(text, partial(segments.block, "notes", text, self._limit - brief.tokens))
         shorter = await self._asker.ask(brief.on([draft]), self._work, self._limit, self._queued)
-        return min((tokens, text), (count(shorter), shorter))
+        return min((tokens, text), (await on_reply(shorter, partial(count, shorter)), shorter))

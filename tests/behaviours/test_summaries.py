@@ -6,6 +6,7 @@ import trio
 from recentd.storage.records import MAX_JOB_RECORDS
 from tests.simulation.invariants import check_context, check_status
 from tests.simulation.rig import simulated, unpacked
+from tests.summarizer.helpers import tool_round, user
 
 
 async def settle(rig):
@@ -183,3 +184,13 @@ async def test_a_fork_past_the_memo_reuses_it_and_calls_no_model(rig):
     await settle(rig)
     assert memos[0].text in unpacked(context.messages)[0]["content"] and not context.degraded
     assert (await rig.outcomes("copy"), len(rig.model.requests)) == ([], calls + 1)
+
+
+@simulated(budget=30_000)
+async def test_a_job_over_long_tool_results_makes_its_requests_together(rig):
+    await rig.ask("configure", "ann", policy={"auto": False})
+    await rig.ask("append", "ann", messages=[user("Read every file.")])
+    for number in range(100):
+        await rig.ask("append", "ann", messages=tool_round("read", "{}", f"File {number}: " + "some line " * 900))
+    assert (await rig.ask("compact", "ann")).outcome == "merged"
+    assert len(rig.model.requests) >= 8 and len({request.time for request in rig.model.requests}) == 2

@@ -4,6 +4,7 @@ import socket
 import time
 import tomllib
 from email.utils import formatdate
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -180,6 +181,43 @@ async def test_cached_tokens_are_counted_for_both_apis(llm):
     llm.script(Reply(body={"choices": [], "usage": chat}), Reply(body={"content": [], "usage": messages}))
     for api in ("openai", "anthropic"):
         assert (await complete(settings(llm, api))).usage == Usage(100, 5, 60, 30)
+
+
+@both_apis
+@pytest.mark.parametrize("figure", [2**64 - 1, 10**30, -5, 1.5, True, "many", [1], {}])
+async def test_an_absurd_usage_report_is_not_believed_and_the_summary_is_kept(llm, api, figure):
+    text, work = "<summary>A memo.</summary>", ungated()
+    body = {"choices": [{"message": {"content": text}, "finish_reason": "stop"}], "stop_reason": "end_turn"}
+    body["content"] = [{"type": "text", "text": text}]
+    llm.default = Reply(body=body | {"usage": {"prompt_tokens": figure, "input_tokens": figure}})
+    assert (await summarize(settings(llm, api), work=work), work.usage) == ("A memo.", Usage())
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        (Reply(summary="word " * 10_000), "larger than the 35 KiB"),
+        (Reply(headers={"content-encoding": "gzip"}), "compressed"),
+        (Reply(status=401, body="x" * 50_000), "API key"),
+    ],
+    ids=["long", "compressed", "long error"],
+)
+async def test_a_reply_is_bounded_by_what_was_asked_for(llm, reply, reason):
+    llm.default = reply
+    with pytest.raises(EndpointFault, match=reason):
+        await complete(settings(llm))
+
+
+async def test_a_reply_in_one_byte_chunks_is_refused(llm):
+    async def serve(stream):
+        await stream.send_all(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n" + b"1\r\n \r\n" * 3_000)
+        await trio.sleep_forever()
+
+    async with trio.open_nursery() as nursery:
+        [listener] = await nursery.start(partial(trio.serve_tcp, serve, 0, host="127.0.0.1"))
+        with pytest.raises(EndpointFault, match="small chunks"):
+            await complete(settings(llm, llm_url=f"http://127.0.0.1:{listener.socket.getsockname()[1]}/v1"))
+        nursery.cancel_scope.cancel()
 
 
 async def test_a_server_that_refuses_max_tokens_gets_the_newer_field_from_then_on(llm):

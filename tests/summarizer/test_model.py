@@ -128,7 +128,7 @@ async def test_a_memo_is_at_most_a_quarter_of_the_input_limit(autojump_clock):
     assert count(memo) == 500
 
 
-async def test_notes_that_will_not_shrink_lose_their_oldest_part_not_their_newest(autojump_clock):
+async def test_notes_that_will_not_shrink_lose_their_oldest_part_not_their_newest():
     def wordy(asked):
         marks = " ".join(re.findall(r"#\d+#", asked.user))
         return tagged("A memo." if asked.kind == "memo" else "word " * 500 + marks + " word" * 500)
@@ -150,10 +150,11 @@ async def test_many_notes_are_merged_in_levels_and_none_is_lost():
     [
         TooLong("too long"),
         Completion("<summary>Of the end alone.</summary>", usage=Usage(2_048, 9)),
+        Completion("<summary>Of most of it.</summary>", usage=Usage(4_096, 9)),
         Completion("<summary>Of", "window_full"),
         Completion("<summary>Of", "cut_off", Usage(6_000, 40)),
     ],
-    ids=["refused", "silently cut", "reported full", "cut off early"],
+    ids=["refused", "silently cut", "silently cut a little", "reported full", "cut off early"],
 )
 async def test_an_overflow_halves_the_segments_within_the_same_attempt(autojump_clock, overflow):
     model, work = Scripted(overflow, tagged("A memo.")), ungated()

@@ -37,7 +37,7 @@ async def test_the_model_gets_the_memo_the_task_names_dates_calls_and_placeholde
     ]
     [asked] = await asked_for(messages, memo="Old memo.", task="Fix it.")
     assert asked.user.partition("Summarise")[0].replace("\n", "") == (
-        "<earlier_conversation><task>Fix it.</task><memo>Old memo.</memo><at>2027-01-04 10h</at>"
+        "<earlier_conversation><task>Fix it.</task><memo>Old memo.</memo><at>2027-01-04 10h UTC</at>"
         '<m from="buyer (user)">See this.[image]</m><m from="assistant"><call>lookup {"id": 7}</call></m>'
         '<m from="tool"><result>Found it.</result></m><m from="assistant">Done.</m></earlier_conversation>'
     )
@@ -49,6 +49,18 @@ async def test_a_tool_result_is_cut_to_its_ends_and_other_messages_go_whole():
     result = re.search(r"<result>\n(HEAD.*TAIL)\n</result>", asked.user)[1]
     assert 450 < count(result) <= 500
     assert speech in asked.user
+
+
+async def test_a_message_larger_than_a_request_is_read_whole():
+    asked = await asked_for([user(" ".join(f"Fact #{n}# is{' word' * 270}." for n in range(100)))])
+    assert re.findall(r"#(\d+)#", "".join(sorted((each.user for each in asked), key=first_fact))) == [
+        *map(str, range(100))
+    ]
+    assert max(each.tokens for each in asked) <= 8_000
+
+
+def first_fact(request):
+    return [int(n) for n in re.findall(r"#(\d+)#", request)]
 
 
 async def test_every_call_is_named_when_one_has_huge_arguments():
