@@ -31,6 +31,7 @@ def writer(store, monkeypatch):
         return work()
 
     monkeypatch.setattr(threads, "read", read_here)
+    monkeypatch.setattr(threads, "search", read_here)
     return DirectWriter(store)
 
 
