@@ -4,7 +4,8 @@ A stored window always fits, so a file is made from the store alone, and only na
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import trio
 
@@ -14,6 +15,7 @@ from recentd.actors.monitor import Monitor, log
 from recentd.protocol.errors import RecentdError
 from recentd.protocol.policy import Policy
 from recentd.storage.recent_files import RecentFiles
+from recentd.storage.records import Head
 from recentd.storage.store import Store
 
 DELAY_SECONDS = 1.0
@@ -31,6 +33,7 @@ class Snapshots:
         self._default = default
         self._monitor = monitor
         self._behind: dict[str, None] = {}  # oldest first
+        self._outdated: dict[str, None] = {}  # since before the start; only a page of them, so that a stop is quick
         self._touched = trio.Event()
         self._turn = trio.Lock()
         self._failing = False
@@ -39,13 +42,13 @@ class Snapshots:
         self._behind[name] = None
         self._touched.set()
 
-    async def refresh(self, names: Sequence[str] | None = None) -> None:
-        """Writes these files now, or the few that are furthest behind. Removes those whose conversation is gone."""
+    async def refresh(self, wanted: Iterable[str], most: int | None = None) -> None:
+        """Writes these files now, or the first `most` of them. Removes those whose conversation is gone."""
         async with self._turn:
-            if names is None:  # chosen only now, because a delete may have had the turn
-                names = list(itertools.islice(self._behind, _AT_ONCE))
+            names = list(itertools.islice(wanted, most))  # chosen only now, because a delete may have had the turn
             for name in names:
                 self._behind.pop(name, None)
+                self._outdated.pop(name, None)
             with trio.CancelScope(shield=True):  # or a shutdown just now would leave these files behind
                 moved, failed = await trio.to_thread.run_sync(self._write, names)
             for name, path in moved.items():
@@ -57,6 +60,7 @@ class Snapshots:
         """Done before the conversation is erased, so that a crash between the two leaves no orphaned text."""
         async with self._turn:
             self._behind.pop(name, None)
+            self._outdated.pop(name, None)
             await trio.to_thread.run_sync(self._files.remove, name)
 
     async def remove_orphans(self) -> None:
@@ -65,38 +69,41 @@ class Snapshots:
             await trio.to_thread.run_sync(self._files.sweep, self._store.missing)
 
     async def flush(self) -> None:
-        await self.refresh(list(self._behind))
+        await self.refresh(list(self._behind | self._outdated))
 
     async def keep_fresh(self, idle_seconds: Callable[[], float]) -> None:
-        if not self._store.shared:
-            try:
-                await self._find_outdated()
-            except Exception as error:
-                log.warning("cannot look for outdated recent.json files", exc_info=not isinstance(error, RecentdError))
-        while True:
-            if not self._behind:
-                self._touched = trio.Event()
-                await self._touched.wait()
-            await trio.sleep(DELAY_SECONDS)
-            for _ in range(0, len(self._behind), _AT_ONCE):
-                began = trio.current_time()
-                await self.refresh()
-                rest = _REST_UNDER_LOAD if idle_seconds() < _LOAD_SECONDS else _REST
-                await trio.sleep(rest * min(trio.current_time() - began, DELAY_SECONDS))
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._repair, idle_seconds)
+            while True:
+                if not self._behind:
+                    self._touched = trio.Event()
+                    await self._touched.wait()
+                await trio.sleep(DELAY_SECONDS)
+                for _ in range(0, len(self._behind), _AT_ONCE):
+                    await self._refresh_and_rest(self._behind, idle_seconds)
 
-    async def _find_outdated(self) -> None:
-        """A kill may have left files behind their conversations, and a restore leaves none at all."""
-        after = None
+    async def _refresh_and_rest(self, names: Iterable[str], idle_seconds: Callable[[], float]) -> None:
+        began = trio.current_time()
+        await self.refresh(names, _AT_ONCE)
+        rest = _REST_UNDER_LOAD if idle_seconds() < _LOAD_SECONDS else _REST
+        await trio.sleep(rest * min(trio.current_time() - began, DELAY_SECONDS))
 
-        def page() -> tuple[list[str], str | None]:
-            listings = self._store.listings("", after, _SWEEP_PAGE)
-            return self._files.outdated(listings), listings[-1].name if len(listings) == _SWEEP_PAGE else None
+    async def _repair(self, idle_seconds: Callable[[], float]) -> None:
+        """A kill or another default budget leaves files behind their conversations, and a restore leaves none."""
+        after = 0
+        try:
+            while heads := await threads.read(partial(self._store.heads, after, _SWEEP_PAGE)):
+                self._outdated = dict.fromkeys(await threads.read(partial(self._find_outdated, heads)))
+                while self._outdated:
+                    await self._refresh_and_rest(self._outdated, idle_seconds)
+                after = heads[-1].id
+        except Exception as error:
+            log.warning("cannot look for outdated recent.json files", exc_info=not isinstance(error, RecentdError))
 
-        while True:
-            outdated, after = await threads.read(page)
-            self._behind |= dict.fromkeys(outdated)
-            if after is None:
-                return
+    def _find_outdated(self, heads: list[Head]) -> list[str]:
+        if self._store.shared:  # a daemon has files only for the conversations that it has served
+            heads = [head for head in heads if self._files.exists(head.name)]
+        return self._files.outdated(heads, self._default.budget)
 
     def _write(self, names: Sequence[str]) -> tuple[dict[str, str], list[str]]:
         moved, failed = {}, []
@@ -105,8 +112,10 @@ class Snapshots:
                 loaded = load_window(self._store, name, self._default)
                 if loaded is None:
                     self._files.remove(name)
-                elif aside := self._files.write(loaded.head, loaded.window.messages() if loaded.window.fits else []):
-                    moved[name] = str(aside)
+                else:
+                    messages = loaded.window.messages() if loaded.window.fits else []
+                    if aside := self._files.write(loaded.head, self._default.budget, messages):
+                        moved[name] = str(aside)
                 self._failing = False
             except Exception as error:
                 expected = isinstance(error, OSError | RecentdError)

@@ -2,6 +2,7 @@
 
 The daemon knows its own files by a seal, a last line of spaces and tabs that JSON readers skip. It spells the
 conversation's id and a checksum, and lands in the same rename as the content, so no crash can part the two.
+A line of the same kind before it, the stamp, tells which state of the conversation the file shows.
 """
 
 import os
@@ -9,7 +10,7 @@ import re
 import stat
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from itertools import count
@@ -17,7 +18,6 @@ from pathlib import Path
 
 import msgspec
 
-from recentd.protocol.replies import Listing
 from recentd.storage.records import Head
 
 _FILE_NAME = "recent.json"
@@ -27,6 +27,9 @@ _SEAL_BYTES = 65
 _TO_BLANKS = bytes.maketrans(b"01", b" \t")
 _TO_BITS = bytes.maketrans(b" \t", b"01")
 _SWEEP_FOLDERS = 500
+# Indenting can make a deeply nested message a hundred times as large.
+_MAX_INDENTED_BYTES = 16 * 1024
+_MAX_INDENTED_GROWTH = 4
 
 
 def folder_name(name: str) -> str:
@@ -47,19 +50,21 @@ class RecentFiles:
         self._unswept: list[str] = []
         self._draft.unlink(missing_ok=True)
 
-    def write(self, head: Head, messages: Sequence[bytes]) -> Path | None:
-        """Replaces the file with these msgpack messages. Returns where a foreign file was moved, if one was."""
+    def write(self, head: Head, budget: int, messages: Sequence[bytes]) -> Path | None:
+        """Replaces the file with these msgpack messages, the context at `head` under the default `budget`.
+
+        Returns where a foreign file was moved, if one was.
+        """
         folder = self._root / folder_name(head.name)
         path = folder / _FILE_NAME
-        compact = msgspec.json.encode([msgspec.msgpack.decode(message) for message in messages])
-        body = msgspec.json.format(compact, indent=2) + b"\n"
+        body = [*_json_array(messages), _stamp(head, budget)]
         with self._changing:
             if not folder.is_dir():
                 self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
                 folder.mkdir(mode=0o700)
             try:
                 with open(self._draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as draft:
-                    draft.write(body + _seal(folder.name, head.id, body))
+                    draft.writelines([*body, _seal(folder.name, head.id, body)])
                 moved = _move_aside(path) if _is_foreign(path) else None
                 self._draft.replace(path)
             except OSError:
@@ -72,17 +77,18 @@ class RecentFiles:
         with self._changing:
             _remove(self._root / folder_name(name))
 
-    def outdated(self, listings: Sequence[Listing]) -> list[str]:
-        """The names whose file is missing, empty or older than their last message."""
+    def outdated(self, heads: Sequence[Head], budget: int) -> list[str]:
+        """The names whose file is missing, or was not written for that head and default budget."""
 
-        def current(listing: Listing) -> bool:
-            try:
-                status = os.stat(f"{self._root}/{folder_name(listing.name)}/{_FILE_NAME}")
-            except OSError:
-                return False
-            return status.st_size > 0 and status.st_mtime >= listing.updated
+        def current(head: Head) -> bool:
+            stamp = _stamp(head, budget)
+            path = f"{self._root}/{folder_name(head.name)}/{_FILE_NAME}"
+            return _tail(path, len(stamp) + _SEAL_BYTES).startswith(stamp)
 
-        return [listing.name for listing in listings if not current(listing)]
+        return [head.name for head in heads if not current(head)]
+
+    def exists(self, name: str) -> bool:
+        return os.path.exists(f"{self._root}/{folder_name(name)}/{_FILE_NAME}")
 
     def sweep(self, missing: Callable[[Sequence[int]], Iterable[int]]) -> None:
         """Removes files whose conversations are `missing`, as after a delete through another daemon.
@@ -102,9 +108,33 @@ class RecentFiles:
                         _remove(folder)
 
 
-def _seal(folder: str, conversation: int, body: bytes) -> bytes:
-    checksum = zlib.crc32(body, zlib.crc32(folder.encode()))
-    return f"{conversation:032b}{checksum:032b}\n".encode().translate(_TO_BLANKS)
+def _json_array(messages: Sequence[bytes]) -> Iterator[bytes]:
+    """In pieces, because other threads wait for each call into msgspec. A long or deep message takes one line."""
+    yield b"["
+    for index, message in enumerate(messages):
+        yield b",\n  " if index else b"\n  "
+        compact = msgspec.json.encode(msgspec.msgpack.decode(message))
+        if len(compact) > _MAX_INDENTED_BYTES:
+            yield compact
+        else:
+            indented = msgspec.json.format(compact, indent=2).replace(b"\n", b"\n  ")
+            yield indented if len(indented) <= _MAX_INDENTED_GROWTH * len(compact) else compact
+    yield b"\n]\n" if messages else b"]\n"
+
+
+def _stamp(head: Head, budget: int) -> bytes:
+    return _blank_line(zlib.crc32(msgspec.msgpack.encode((head, budget))))
+
+
+def _seal(folder: str, conversation: int, body: Iterable[bytes | memoryview]) -> bytes:
+    checksum = zlib.crc32(folder.encode())
+    for piece in body:
+        checksum = zlib.crc32(piece, checksum)
+    return _blank_line(conversation, checksum)
+
+
+def _blank_line(*numbers: int) -> bytes:
+    return "".join(f"{number:032b}" for number in numbers).encode().translate(_TO_BLANKS) + b"\n"
 
 
 def _id_in(seal: bytes) -> int:
@@ -112,12 +142,17 @@ def _id_in(seal: bytes) -> int:
 
 
 def _sealed_id(path: Path) -> int:
+    return _id_in(_tail(path, _SEAL_BYTES))
+
+
+def _tail(path: Path | str, size: int) -> bytes:
+    """The last bytes of a file, or none if it is shorter or cannot be read."""
     with suppress(OSError):
-        if path.is_file():
-            with path.open("rb", buffering=0) as file:
-                file.seek(-_SEAL_BYTES, os.SEEK_END)
-                return _id_in(file.read())
-    return 0
+        if os.path.isfile(path):
+            with open(path, "rb", buffering=0) as file:
+                file.seek(-size, os.SEEK_END)
+                return file.read(size)
+    return b""
 
 
 def _is_foreign(path: Path) -> bool:
@@ -129,9 +164,9 @@ def _is_foreign(path: Path) -> bool:
         return False
     except PermissionError:
         return True
-    body, seal = content[:-_SEAL_BYTES], content[-_SEAL_BYTES:]
+    body, seal = memoryview(content)[:-_SEAL_BYTES], content[-_SEAL_BYTES:]
     # The files are not synced, so a power cut can leave one of ours empty.
-    return bool(content) and seal != _seal(path.parent.name, _id_in(seal), body)
+    return bool(content) and seal != _seal(path.parent.name, _id_in(seal), [body])
 
 
 def _move_aside(path: Path) -> Path:
