@@ -8,8 +8,10 @@ from msgspec import Meta, Raw, Struct
 from recentd.protocol import limits
 from recentd.protocol.errors import BadRequest, RecentdError, TooLarge
 
+MAX_SEQ = 2**31 - 1
+
 Name = Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_CHARS)]
-Seq = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+Seq = Annotated[int, Meta(ge=0, le=MAX_SEQ)]
 PageSize = Annotated[int, Meta(ge=1, le=limits.MAX_PAGE_ITEMS)]
 Query = Annotated[str, Meta(max_length=limits.MAX_QUERY_CHARS)]
 Key = Annotated[str, Meta(min_length=1, max_length=limits.MAX_KEY_CHARS)]
@@ -40,6 +42,7 @@ class Append(ConversationRequest, kw_only=True):
     times: Annotated[list[str], _BATCH] | None = None
     pin: bool = False
     input_tokens: Annotated[int, Meta(ge=0, le=10**9)] | None = None
+    displaced: Annotated[list[Seq], _BATCH] | None = None  # store `messages` among the displaced, with these seqs
 
 
 class Context(ConversationRequest, kw_only=True):
@@ -75,7 +78,7 @@ class History(ConversationRequest, kw_only=True):
 class Memos(ConversationRequest, kw_only=True):
     """Every stored memo, oldest first."""
 
-    after: Annotated[int, Meta(ge=-1, le=2**31 - 1)] = -1  # the `covered` of the last one read
+    after: Annotated[int, Meta(ge=-1, le=MAX_SEQ)] = -1  # the `covered` of the last one read
     limit: Annotated[int, Meta(ge=1, le=100)] = 100
 
 
