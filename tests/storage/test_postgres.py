@@ -11,9 +11,9 @@ import pytest
 from recentd.protocol.errors import Unavailable
 from recentd.storage import postgres as backend
 from recentd.storage import postgres_session
-from recentd.storage.records import Erase, Head, JobNote, Memo, Outage, OutageNote
+from recentd.storage.records import Check, Erase, Head, IndexBatch, JobNote, Memo, Outage, OutageNote
 from recentd.storage.store import CannotOpen
-from tests.postgres import PASSWORD
+from tests.postgres import PASSWORD, Postgres
 from tests.storage.building import change, commit, create, entries, entry, history, job
 
 
@@ -126,6 +126,24 @@ def test_the_store_outlives_a_restart_of_the_server(pair, opener, postgres, post
         postgres.start()
     assert commit(idle, change(idle.head("c"), 4, entries=[entry(4)]))
     assert history(one, head) == entries(1, 4)
+
+
+def test_nothing_from_before_a_failover_passes_for_current(opener):
+    with Postgres() as server:
+        url = server.new_database()
+        one, two = opener(url, "one"), opener(url, "two")
+        head = create(one)
+        with server.failing_over():
+            lost = commit(one, change(head, 4, entries=[entry(4, "lost")]))
+            lost_ids = {create(one, f"lost{number}").id for number in range(40)}
+            generation = one.load("c").settings.generation
+            batch = IndexBatch(head.id, one.indexed(head.id, ()).epoch, 3, [(4, {"lost"})], b"..")
+        new = commit(two, change(two.head("c"), 4, entries=[entry(4, "new")]))
+        assert one.commit([Check(lost), change(lost, 5, entries=[entry(5)]), batch]) == [None, None, False]
+        assert (one.head("c"), history(one, new)[-1]) == (new, entry(4, "new"))
+        # A cursor or a running job that holds the lost message is of another generation.
+        assert one.load("c").settings.generation == two.load("c").settings.generation != generation
+        assert create(two, "fresh").id > max(lost_ids)
 
 
 def test_a_server_that_hangs_is_unavailable(opener, postgres, postgres_url, impatient):
