@@ -192,8 +192,9 @@ class JobNote(Struct):
     """Adds or updates a job record, of which the newest MAX_JOB_RECORDS are kept.
 
     A running record takes or renews the conversation's lease and sets its backlog flag; any other gives the lease
-    up. Gives False, with nothing changed, if the conversation is gone or another daemon holds the lease; None
-    if that daemon is no longer connected, so that its job is not worth waiting for.
+    up. Gives False, with nothing changed, if the conversation is gone, a memo already covers the start of a new job,
+    or another daemon holds the lease; None if that daemon is no longer connected, so that its job is not worth
+    waiting for.
     """
 
     conversation: int

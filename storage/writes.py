@@ -241,6 +241,8 @@ class _Wave:
         if isinstance(write, JobNote):
             if state is None or state.holder not in (0, self._author.holder):
                 return None if state and state.orphaned else False
+            if write.job.outcome == "running" and write.job.id != state.job and self._is_done_already(write):
+                return False
             self._note_job(write.conversation, write.job, state)
             return True
         epoch = write.epoch ^ self._transaction.server_start
@@ -254,6 +256,14 @@ class _Wave:
             self._transaction.batch(_SET_LEASE.format(now=self._author.now), self._rows[_SET_LEASE])
         if self._erased:
             self._erase(self._erased)
+
+    def _is_done_already(self, note: JobNote) -> bool:
+        """Whether this is a new job for messages that a memo has covered since its daemon loaded them."""
+        sql = """
+            SELECT id FROM memos WHERE id BETWEEN ? AND ?
+            AND NOT EXISTS (SELECT 1 FROM jobs WHERE conversation = ? AND id = ?) LIMIT 1"""
+        memos = span(note.conversation, note.job.range[0])
+        return bool(list(self._transaction.execute(sql, *memos, note.conversation, note.job.id)))
 
     def _stands(self, head: Head) -> bool:
         return (head.id or head.name) not in self._stale

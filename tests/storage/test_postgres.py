@@ -7,6 +7,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from msgspec.structs import replace
 
 from recentd.protocol.errors import Unavailable
 from recentd.storage import postgres as backend
@@ -81,7 +82,8 @@ def test_one_daemon_holds_a_lease_until_it_ends_or_expires(pair, postgres, postg
     assert commit(two, change(head, 3, memo=Memo(2, "new", 0.0), job=job(2, "merged")))
     assert commit(one, change(head, 3, memo=Memo(2, "stale", 0.0), job=job(1, "merged"))) is None
     assert one.load("c").memo.text == "new"
-    assert commit(one, JobNote(head.id, job(3)))
+    assert not commit(one, JobNote(head.id, job(3)))
+    assert commit(one, JobNote(head.id, replace(job(3), range=(3, 3))))
 
 
 def test_each_daemon_has_its_own_outage(pair):

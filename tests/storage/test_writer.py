@@ -85,7 +85,7 @@ async def test_only_the_deleting_caller_waits_for_a_reader(opener, tmp_path, mon
                 await deleted.wait()
             assert b"private" in on_disk(tmp_path / "data")
         await deleted.wait()
-        while not patience and store._database._scrub_due:  # noqa: ASYNC110
+        while not patience and store._database._scrub_due:
             await trio.lowlevel.checkpoint()
         assert b"private" not in on_disk(tmp_path / "data")
         writer.stop()
