@@ -135,7 +135,7 @@ class FakeLLM:
             if path == b"/control":
                 self._control(msgspec.json.decode(body or b"{}", type=Control))
                 connection.transport.write(http_reply(200, self.counters()))
-            elif path in (b"/v1/chat/completions", b"/v1/messages"):
+            elif path in (b"/v1/chat/completions", b"/v1/messages") or path.startswith(b"/openai/deployments/"):
                 self._complete(connection, parse_request(self.count + 1, head, body, exact=self._record))
             else:
                 connection.transport.write(http_reply(404, {"error": {"message": "no such path"}}))

@@ -88,19 +88,12 @@ class OpenAIChat:
 
     async def complete(self, system: str, user: str, output_tokens: int) -> Completion:
         messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
-        field = self.limit_field
         try:
-            body = await self._endpoint.post(
-                {"model": self._model, "messages": messages, field: output_tokens}, output_tokens
-            )
+            body = await self._post({"model": self._model, "messages": messages}, output_tokens)
         except BadRequest as refusal:
-            if field != "max_tokens" or not refusal.about_limit_field:
-                raise
-            field = "max_completion_tokens"
-            body = await self._endpoint.post(
-                {"model": self._model, "messages": messages, field: output_tokens}, output_tokens
-            )
-            self.limit_field = field
+            if refusal.about_spent_output:
+                return Completion("", "cut_off", reasoned=True)
+            raise
         reply = _parse(body, _ChatReply, "an OpenAI chat completion")
         choice = reply.choices[0] if reply.choices else _Choice()
         if choice.error:
@@ -115,6 +108,17 @@ class OpenAIChat:
             Usage(prompt, output, cache.cached_tokens or 0, cache.cache_write_tokens or 0),
             reasoned=bool(message.reasoning or message.reasoning_content or spent.reasoning_tokens or output > visible),
         )
+
+    async def _post(self, request: dict[str, Any], output_tokens: int) -> Any:
+        field = self.limit_field
+        try:
+            return await self._endpoint.post(request | {field: output_tokens}, output_tokens)
+        except BadRequest as refusal:
+            if field != "max_tokens" or not refusal.about_limit_field:
+                raise
+        body = await self._endpoint.post(request | {"max_completion_tokens": output_tokens}, output_tokens)
+        self.limit_field = "max_completion_tokens"
+        return body
 
 
 class AnthropicMessages:
@@ -155,6 +159,8 @@ async def open_provider(config: Config) -> AsyncIterator[Provider]:
     else:
         api, path = OpenAIChat, path.removesuffix("/chat/completions") + "/chat/completions"
         headers = {"authorization": f"Bearer {key}"} if key else {}
+        if key and "/openai/deployments/" in path and not key.startswith("eyJ"):
+            headers["api-key"] = key  # Azure takes a key here, and only an Entra token (a JWT) as a bearer
     url = base.copy_with(path=path, fragment=None)
     async with aclosing(Endpoint(url, headers)) as endpoint:
         yield api(endpoint, config.llm_model, f"{config.llm_model} at {url.copy_with(query=None)}")

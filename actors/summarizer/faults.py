@@ -35,6 +35,7 @@ _NO_MODEL = re.compile(
     r"|\bmodel\b.{0,100}(?:not found|not exist)"
 )
 _LIMIT_FIELD = re.compile(r"max_tokens.*max_completion_tokens|(?:unsupported|unknown|unrecognized).{0,40}max_tokens")
+_RETRY_DELAY = re.compile(r"'retryDelay': '([\d.]{1,20})s'")  # Gemini's, in place of the header
 _MODERATED = re.compile(r"moderation|flagged|content_filter|content_policy")
 
 
@@ -49,6 +50,11 @@ class BadRequest(InputFault):
     def about_limit_field(self) -> bool:
         return bool(_LIMIT_FIELD.search(self.said.lower()))
 
+    @property
+    def about_spent_output(self) -> bool:
+        """OpenAI's way of saying that reasoning used up the output limit."""
+        return "could not finish the message" in self.said.lower()
+
 
 def error_in(body: Any) -> Any:
     """The error that a body holds, whatever its status, or None."""
@@ -62,7 +68,11 @@ def error_in(body: Any) -> Any:
 def fault_of(status: int, headers: Mapping[str, str], error: Any) -> SummaryError:
     fields = error if isinstance(error, dict) else {"message": error or ""}
     said = str(fields.get("message", ""))[:_READ_CHARS]
+    if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):
+        said += f" {str(metadata['raw'])[:_READ_CHARS]}"  # OpenRouter passes on its provider's error here
     clues = " ".join([*(str(fields.get(key, ""))[:_READ_CHARS] for key in ("details", "code", "type")), said]).lower()
+    if delay := _RETRY_DELAY.search(str(fields.get("details", ""))):
+        headers = {"retry-after": delay[1], **headers}
     http = f"HTTP {status}"
     if status < HTTPStatus.MULTIPLE_CHOICES:
         http += " with an error"

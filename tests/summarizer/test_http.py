@@ -124,6 +124,7 @@ def error(message, **fields):
         (400, [error("The input exceeds the maximum number of tokens allowed", code=400)], TooLong),
         (429, error("Request too large for the per-minute limit", code="rate_limit_exceeded"), TooLong),
         (413, "<html>", TooLong),
+        (400, error("Provider returned error", metadata={"raw": '{"message": "prompt is too long"}'}), TooLong),
         (200, error("prompt is too long", code=400), TooLong),
         (400, [error("API key not valid.", code=400)], "lasting"),
         (400, error("Your credit balance is too low", type="invalid_request_error"), "lasting"),
@@ -159,6 +160,25 @@ async def test_retry_after_reaches_the_fault(llm):
     with pytest.raises(EndpointFault) as raised:
         await complete(settings(llm))
     assert raised.value.retry_after == 1.5
+
+
+async def test_a_delay_in_the_body_counts_as_retry_after(llm):
+    llm.default = Reply(status=429, body=[error("Slow down", details=[{"violations": []}, {"retryDelay": "41.5s"}])])
+    with pytest.raises(EndpointFault) as raised:
+        await complete(settings(llm))
+    assert raised.value.retry_after == 41.5
+
+
+async def test_a_400_for_an_output_limit_spent_on_reasoning_gets_more_room(llm):
+    llm.script(Reply(status=400, body=error("Could not finish the message because max_tokens was reached.")))
+    await summarize(settings(llm))
+    assert [request.body["max_tokens"] for request in llm.requests] == [1_000, 5_096]
+
+
+@pytest.mark.parametrize(("path", "sent"), [("/openai/deployments/m?api-version=1", KEY), ("/v1", None)])
+async def test_an_azure_deployment_gets_the_key_in_its_own_header(llm, path, sent):
+    await complete(settings(llm, llm_url=llm.origin + path))
+    assert llm.requests[0].headers.get("api-key") == sent
 
 
 def test_retry_after_is_read_in_all_its_forms(monkeypatch):
