@@ -218,9 +218,10 @@ async def test_an_absurd_usage_report_is_not_believed_and_the_summary_is_kept(ll
     [
         (Reply(summary="word " * 10_000), "larger than the 35 KiB"),
         (Reply(headers={"content-encoding": "gzip"}), "compressed"),
+        (Reply(headers={f"h{n}": "x" for n in range(3_000)}), "headers are larger"),
         (Reply(status=401, body="x" * 50_000), "API key"),
     ],
-    ids=["long", "compressed", "long error"],
+    ids=["long", "compressed", "headers", "long error"],
 )
 async def test_a_reply_is_bounded_by_what_was_asked_for(llm, reply, reason):
     llm.default = reply
