@@ -9,6 +9,7 @@ from recentd.actors import clock, threads
 from recentd.actors.compaction import plan
 from recentd.actors.compaction.calibration import calibrated
 from recentd.actors.compaction.intake import admit
+from recentd.actors.compaction.opening import Pin
 from recentd.actors.compaction.rounds import Item
 from recentd.actors.compaction.tokens import count_up_to
 from recentd.actors.compaction.window import MIN_ROOM, Window
@@ -89,7 +90,7 @@ async def pin(journal: Journal, request: requests.Pin) -> Done:
     if seq > len(window.system) and seq not in window.settings.pins:
         entries = await threads.read(partial(journal.services.store.entries, journal.head.id, seq, seq, max_bytes=0))
         _check_pins(window, [entry.message for entry in entries])
-        window = replace(window.pinning([*window.pins, *entries]), step_due=seq < window.start)
+        window = replace(window.pinning([*window.pins, *map(Pin, entries)]), step_due=seq < window.start)
         clipped = any(clip.seq == seq for clip in window.layout.clips)
         await journal.commit(await journal.rebuild(window) if clipped else window)
     return Done()
@@ -98,7 +99,8 @@ async def pin(journal: Journal, request: requests.Pin) -> Done:
 async def unpin(journal: Journal, request: requests.Unpin) -> Done:
     window, seq = journal.window, _existing(journal, request.seq, lowest=1)
     if seq in window.settings.pins:
-        window = replace(window.pinning(pin for pin in window.pins if pin.seq != seq), step_due=seq < window.start)
+        others = [pin for pin in window.pins if pin.entry.seq != seq]
+        window = replace(window.pinning(others), step_due=seq < window.start)
         await journal.commit(await journal.with_room(window))
     return Done()
 
@@ -189,5 +191,5 @@ def _existing(journal: Journal, seq: int, *, lowest: int) -> int:
 def _check_pins(window: Window, more: list[bytes]) -> None:
     if len(window.pins) + len(more) > MAX_PINS:
         raise TooLarge(f"past the limit of {MAX_PINS:,} pins in a conversation")
-    if sum([len(pin.message) for pin in window.pins]) + sum(map(len, more)) > MAX_PINNED_BYTES:
+    if sum([len(pin.entry.message) for pin in window.pins]) + sum(map(len, more)) > MAX_PINNED_BYTES:
         raise TooLarge(f"past the limit of {MAX_PINNED_BYTES:,} pinned bytes in a conversation")

@@ -65,7 +65,7 @@ def truncated(store: Store, head: Head, window: Window, last: int, generation: i
     items = items_of(window.groups)
     kept = [item for item in items if item.entry.seq <= last]
     shorter = replace(window, settings=settings, memo=memo, last=last, system=window.system[:last])
-    shorter = shorter.pinning(pin for pin in window.pins if pin.seq <= last).holding_items(kept)
+    shorter = shorter.pinning(pin for pin in window.pins if pin.entry.seq <= last).holding_items(kept)
 
     layout = window.layout
     if last <= len(window.system) and memo is None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from recentd.actors import clock, threads
 from recentd.actors.compaction.intake import admit, checked
-from recentd.actors.compaction.opening import BLOCK_START
+from recentd.actors.compaction.opening import BLOCK_START, Pin
 from recentd.actors.compaction.rounds import Item, item_of, items_of, pack, unpack
 from recentd.actors.compaction.window import Window
 from recentd.actors.edits import count_stored, shortened_to
@@ -109,7 +109,7 @@ def _amended(window: Window, amended: list[Entry]) -> Window:
     """Contexts carry `cache_control` where the caller has it now: stale marks would pile up past the limit."""
     shown = {entry.seq: entry for entry in amended}
     if not shown.keys().isdisjoint(window.settings.pins):
-        window = window.pinning(shown.get(pin.seq, pin) for pin in window.pins)
+        window = window.pinning(Pin(shown.get(pin.entry.seq, pin.entry)) for pin in window.pins)
     if not any(seq >= window.start for seq in shown):
         return window
     if any(clip.seq in shown for clip in window.layout.clips):

@@ -9,11 +9,11 @@ _STUB_TOKENS = 40  # for each result, its id included
 _SHORT_CHARS = 100  # a result this short is cheaper to keep
 
 
-def maskable(window: Window) -> list[Item]:
-    """The oldest results whose stubs would bring the window down to its target; none if they would not."""
-    room = window.room
+def maskable(window: Window, enough: float) -> list[Item]:
+    """The oldest results whose stubs bring the fill down to its target; none if it would stay above `enough`."""
+    room, goal = window.room, min(window.policy.target, enough)
     ledger_growth = ledger_tokens(room) - window.layout.parts.get("ledger", 0)
-    excess = (window.fill - window.policy.target) * room + ledger_growth
+    excess = (window.fill - goal) * room + ledger_growth
     chosen, pins, clips = [], set(window.settings.pins), {clip.seq for clip in window.layout.clips}
     for item in items_of(window.groups[: window.unread]):
         if item.role != "tool" or item.entry.seq in pins:
@@ -26,7 +26,7 @@ def maskable(window: Window) -> list[Item]:
             excess -= saved
             if excess <= 0:
                 return chosen
-    return []
+    return chosen if excess <= (enough - goal) * room else []
 
 
 def masked(item: Item) -> Item:

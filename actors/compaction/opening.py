@@ -1,17 +1,19 @@
 """The opening user message: the task, then a delimited record of what has left the window."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from recentd.actors.compaction.clipping import MIN_SHARE
 from recentd.actors.compaction.ledger import ledger_text
 from recentd.actors.compaction.rounds import pack
-from recentd.actors.compaction.tokens import MEDIA_TOKENS, MESSAGE_FRAMING, clip, count, count_message, count_up_to
+from recentd.actors.compaction.tokens import MESSAGE_FRAMING, clip, count, count_message, count_up_to
 from recentd.actors.compaction.transcript import clip_marker, quoted
 from recentd.protocol.limits import MIB
-from recentd.protocol.messages import read, read_packed
+from recentd.protocol.messages import Media, Reading, read, read_packed
 from recentd.protocol.messages.editing import ACKNOWLEDGEMENT, comparable, user_message
 from recentd.protocol.messages.text import plain_text, speaker
 from recentd.protocol.messages.unfolding import unfolded
@@ -28,7 +30,7 @@ def excerpt_of(entry: Entry, most: int) -> Excerpt:
     """A user's own words, documents and media, within `most` tokens."""
     reading = unfolded(read_packed(entry.message))
     media = [] if reading.results else reading.media  # those beside results may be a tool's
-    parts, cost = tuple(comparable(each.part) for each in media), sum(MEDIA_TOKENS[each.kind] for each in media)
+    parts, cost = _carried(media)
     excerpt = Excerpt(entry.seq, reading.text, parts, cost, whole=not reading.results and not reading.unread)
     return shrunk(_without_media(excerpt) if media and len(entry.message) > _MAX_MEDIA_BYTES else excerpt, most)
 
@@ -48,74 +50,84 @@ def _without_media(excerpt: Excerpt) -> Excerpt:
     return Excerpt(excerpt.seq, f"{excerpt.text}\n[media left out]", whole=False)
 
 
+class _Section(Struct, frozen=True):
+    """It ends with a newline and the next starts with `#` or `<`, so their counts add up exactly."""
+
+    text: str
+    tokens: int
+    media: Sequence[dict[str, Any]] = ()
+
+
+class Pin(Struct, frozen=True, dict=True):
+    """A pinned message. Every step writes all of them, so each is read and counted only the first time."""
+
+    entry: Entry
+
+    @functools.cached_property
+    def section(self) -> _Section:
+        reading = read_packed(self.entry.message)
+        # Only what a user sent, or an Anthropic result held, is valid in a user message.
+        sent = reading.role == "user" or any(result.shape == "anthropic" for result in reading.results)
+        heading = f"## Pinned: {quoted(speaker(reading))}\n"
+        return _section(heading, plain_text(reading), *_carried(reading.media if sent else []))
+
+
 def with_opening(
     layout: Layout,
     *,
     task: Excerpt | None,
     request: Excerpt | None,
-    pins: Sequence[Entry],
+    pins: Sequence[Pin],
     ledger: Sequence[Identifier],
     memo: str,
     memo_tokens: int,
 ) -> Layout:
     """`layout` with its opening message, and the tokens of each section."""
-    opening = _Sections()
+    sections: list[_Section] = []
+    tokens = {"framing": MESSAGE_FRAMING + (count_message(read(ACKNOWLEDGEMENT)) if layout.bridge else 0)}
+
+    def add(name: str, *more: _Section) -> None:
+        sections.extend(more)
+        tokens[name] = tokens.get(name, 0) + sum([section.tokens for section in more])
+
     if task:
-        opening.add("task", "", task.text, task.media, task.media_tokens)
-    opening.add_frame(BLOCK_START)
+        add("task", _section("", task.text, task.media, task.media_tokens))
+    add("framing", _Section(BLOCK_START, count(BLOCK_START)))
     if memo:
-        opening.add("memo", "## Summary\n", memo, most=memo_tokens)
+        summary = _section("## Summary\n", memo)
+        if summary.tokens > memo_tokens:
+            summary = _section("## Summary\n", clip(quoted(memo), memo_tokens))
+        add("memo", summary)
     if layout.digest:
-        opening.add("digest", "## Extracts\n", layout.digest)
+        add("digest", _section("## Extracts\n", layout.digest))
     if ledger:
-        opening.add("ledger", "## Identifiers\n", ledger_text(ledger))
-    for pin in pins:
-        reading = read_packed(pin.message)
-        # Only what a user sent, or an Anthropic result held, is valid in a user message.
-        sent = reading.role == "user" or any(result.shape == "anthropic" for result in reading.results)
-        media = reading.media if sent else []
-        heading = f"## Pinned: {quoted(speaker(reading))}\n"
-        parts = [comparable(each.part) for each in media]
-        opening.add("pins", heading, plain_text(reading), parts, sum(MEDIA_TOKENS[each.kind] for each in media))
+        add("ledger", _section("## Identifiers\n", ledger_text(ledger)))
+    if pins:
+        add("pins", *[pin.section for pin in pins])
     if request:
-        opening.add("request", "## The user's latest request\n", request.text, request.media, request.media_tokens)
-    opening.add_frame(BLOCK_END)
-    if layout.bridge:
-        opening.tokens["framing"] += count_message(read(ACKNOWLEDGEMENT))
-    return replace(layout, opening=pack(user_message(opening.pieces)), parts=opening.tokens)
+        add("request", _section("## The user's latest request\n", request.text, request.media, request.media_tokens))
+    add("framing", _Section(BLOCK_END, count(BLOCK_END)))
+    return replace(layout, opening=pack(user_message(_pieces(sections))), parts=tokens)
 
 
-class _Sections:
-    """Each section ends with a newline and the next starts with `#` or `<`, so their counts add up exactly."""
+def _section(heading: str, text: str, media: Sequence[dict[str, Any]] = (), media_tokens: int = 0) -> _Section:
+    text = f"{heading}{quoted(text)}\n\n" if heading or text.strip() else ""
+    return _Section(text, count(text) + media_tokens + bool(media), media)
 
-    def __init__(self) -> None:
-        self.pieces: list[str | dict[str, Any]] = []
-        self.tokens = {"framing": MESSAGE_FRAMING}
 
-    def add(
-        self,
-        name: str,
-        heading: str,
-        text: str,
-        media: Sequence[dict[str, Any]] = (),
-        media_tokens: int = 0,
-        most: int | None = None,
-    ) -> None:
-        text = quoted(text)
-        section = f"{heading}{text}\n\n" if heading or text.strip() else ""
-        cost = count(section)
-        if most is not None and cost > most:
-            section = f"{heading}{clip(text, most)}\n\n"
-            cost = count(section)
-        self._append(name, section, cost + media_tokens + bool(media))
-        self.pieces += media
+def _pieces(sections: Sequence[_Section]) -> list[str | dict[str, Any]]:
+    """The sections as one text, broken only where media stand."""
+    pieces: list[str | dict[str, Any]] = []
+    texts = []
+    for section in sections:
+        texts.append(section.text)
+        if section.media:
+            pieces += ["".join(texts), *section.media]
+            texts = []
+    return [*pieces, "".join(texts)]
 
-    def add_frame(self, text: str) -> None:
-        self._append("framing", text, count(text))
 
-    def _append(self, name: str, text: str, cost: int) -> None:
-        self.tokens[name] = self.tokens.get(name, 0) + cost
-        if self.pieces and isinstance(self.pieces[-1], str):
-            self.pieces[-1] += text
-        else:
-            self.pieces.append(text)
+def _carried(media: Sequence[Media]) -> tuple[tuple[dict[str, Any], ...], int]:
+    """Media as parts of the opening, and their tokens."""
+    parts = tuple(comparable(each.part) for each in media)
+    return parts, count_message(Reading("user", media=list(media))) - MESSAGE_FRAMING

@@ -6,13 +6,15 @@ After every change: first `settled`, then `wanted_job`. A settled window fits, s
 from msgspec import Struct
 
 from recentd.actors.compaction.masking import maskable
-from recentd.actors.compaction.rounds import items_of
 from recentd.actors.compaction.step import DIGEST_SHARE, clipped_to_fit, emptied, stepped
 from recentd.actors.compaction.window import MIN_ROOM, Window
 from recentd.protocol.limits import MAX_CONTEXT_BYTES
 from recentd.protocol.replies import JobKind
 
 _WORTH_A_CALL = 0.1  # of the room: less that is new does not justify a request
+# Stubs pile up, and the job that follows them has all their results to read. So it starts while masking still works:
+# once masking can no longer reach this share of the target.
+_MASKING_LASTS = 0.75
 _READABLE_TOKENS = 60  # an unread message clipped below this says too little to be worth its place
 _CHARS_PER_TOKEN = 4
 
@@ -53,7 +55,9 @@ def _moved(window: Window) -> Window:
     elif window.space >= MIN_ROOM and not (window.fits and _mid_thought(window)):
         if cut := min(_cut(window), _reach(window)):
             window = stepped(window, cut)
-        if window.fill >= window.policy.urgent and (mask := maskable(window)):
+        # Past the budget, stubs that fall short of the target still spare a gap, and give the job more time.
+        enough = window.policy.target if window.fits else window.policy.urgent
+        if window.fill >= window.policy.urgent and (mask := maskable(window, enough)):
             window = stepped(window, _first_cut(window), mask=mask)
     return window if window.fits else _capped(window)
 
@@ -84,9 +88,9 @@ def wanted_job(window: Window) -> Wanted | None:
         return None
     through = window.closed_through
     fresh = sum([group.tokens for group in window.groups if covered < group.last <= through])
-    if fresh < window.room * _WORTH_A_CALL or not (window.layout.start or window.unread) or maskable(window):
+    if fresh < window.room * _WORTH_A_CALL or not (window.layout.start or window.unread):
         return None
-    return Wanted("auto", through)
+    return None if maskable(window, window.policy.target * _MASKING_LASTS) else Wanted("auto", through)
 
 
 def foldable(window: Window, through: int) -> bool:
@@ -130,10 +134,7 @@ def _kept_messages(window: Window) -> int:
 
 def _mid_thought(window: Window) -> bool:
     """A step now would cost a tool loop its signed thinking, so it is put off to the next user turn."""
-    for item in reversed(items_of(window.groups)):
-        if item.signed or (item.role == "user" and not item.results):
-            return item.signed
-    return False
+    return next((group.thinking for group in reversed(window.groups) if group.thinking is not None), False)
 
 
 def _capped(window: Window) -> Window:

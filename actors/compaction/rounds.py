@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from recentd.actors.compaction.tokens import count_message
 from recentd.protocol.messages import Message, Reading, read, read_packed
@@ -16,6 +18,8 @@ Pairing = tuple[Shape, str]  # what ties a result to its call
 
 pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder().decode
+_unpack_fields = msgspec.msgpack.Decoder(dict[str, Raw]).decode
+_unpack_parts = msgspec.msgpack.Decoder(list[Raw]).decode
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -39,7 +43,13 @@ class Group(Struct, frozen=True, gc=False):
     first: int  # seqs
     last: int
     is_round: bool
-    open: bool = False  # the newest round, with results still to come
+    thinking: bool | None = None  # which is later in it: signed thinking (True), or a user's own message (False)
+    regular: Shape | None = None  # the shape of all its calls, if there is one and nothing but their results follows
+    awaited: dict[Pairing, int] | None = None  # the results still to come, which only the newest round can have
+
+    @property
+    def open(self) -> bool:
+        return self.awaited is not None
 
     def may_take(self, item: Item) -> bool:
         """Whether `item`, coming next, could belong to this group or close it."""
@@ -81,8 +91,10 @@ def grouped(items: Sequence[Item]) -> list[Group]:
             group = _group_at(items, start)
         else:
             entry = head.entry
-            is_round = head.role == "assistant"
-            group = Group((head,), (entry.message,), entry.tokens, len(entry.message), entry.seq, entry.seq, is_round)
+            group = Group(
+                (head,), (entry.message,), entry.tokens, len(entry.message), entry.seq, entry.seq,
+                head.role == "assistant", _thinking((head,)),
+            )  # fmt: skip
         groups.append(group)
         start += len(group.items)
     return groups
@@ -128,8 +140,69 @@ def _group_at(items: Sequence[Item], start: int) -> Group:
         members[0].entry.seq,
         members[-1].entry.seq,
         is_round=members[0].role == "assistant",
-        open=bool(missing) and not closed,
+        thinking=_thinking(members),
+        regular=next(iter(shapes)) if len(shapes) == 1 and not stray and members[-1].role != "user" else None,
+        awaited=dict(+unanswered) if missing and not closed else None,
     )
+
+
+def _thinking(items: Sequence[Item], before: bool | None = None) -> bool | None:
+    for item in reversed(items):
+        if item.signed or (item.role == "user" and not item.results):
+            return item.signed
+    return before
+
+
+def regrouped(group: Group, items: Sequence[Item]) -> list[Group]:
+    """What `grouped` makes of the group's items and then `items`. A round that merely grows is not read again."""
+    grown = _grown(group, items)
+    return [grown] if grown else grouped([*group.items, *items])
+
+
+def _grown(group: Group, items: Sequence[Item]) -> Group | None:
+    """The round with more of its Responses turn, or with results that it awaits. None for anything else."""
+    previous, awaited = group.items[-1], dict(group.awaited or ())
+    shown, tokens = tuple(item.entry.message for item in items), sum(item.entry.tokens for item in items)
+    kept = len(group.shown)
+    if group.regular == "responses" and all(item.role == "assistant" for item in (previous, *items)):
+        calls = [call for item in items for call in item.calls]
+        if any(shape != "responses" for shape, _ in calls):
+            return None
+        for call in calls:
+            awaited[call] = awaited.get(call, 0) + 1
+    elif not group.regular or any(item.role != "tool" for item in items):
+        return None
+    else:
+        for result in (result for item in items for result in item.results):
+            if not (left := awaited.pop(result, 0)):
+                return None
+            if left > 1:
+                awaited[result] = left - 1
+        if group.regular == "anthropic":
+            if len(group.items) < 3 or group.items[-2].role != "tool":
+                return None  # the results so far are not yet in one message of our making
+            merged, saved = _merged(group.shown[-1], shown)
+            shown, tokens, kept = (merged,), tokens - saved, kept - 1
+    return replace(
+        group,
+        items=(*group.items, *items),
+        shown=group.shown[:kept] + shown,
+        tokens=group.tokens + tokens,
+        size=group.size + sum(map(len, shown)) - sum(map(len, group.shown[kept:])),
+        last=items[-1].entry.seq,
+        thinking=_thinking(items, group.thinking),
+        awaited=awaited or None,
+    )
+
+
+def _merged(earlier: bytes, later: Sequence[bytes]) -> tuple[bytes, int]:
+    """Anthropic's results in one message, as `paired` gives them, and the tokens that this saves."""
+    fields = _unpack_fields(earlier)
+    blocks: list[Any] = _unpack_parts(fields.pop("content"))
+    messages = [{field: unpack(value) for field, value in fields.items()}, *map(unpack, later)]
+    blocks += [block for message in messages[1:] for block in message["content"]]
+    saved = sum(count_message(read(message | {"content": []})) for message in messages[:-1])
+    return pack(messages[-1] | {"content": blocks}), saved
 
 
 def _joins(item: Item, previous: Item, awaited: Collection[Shape], answered: bool) -> bool:

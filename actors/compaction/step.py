@@ -17,6 +17,9 @@ from recentd.protocol.messages.editing import without_reasoning
 from recentd.storage.records import Excerpt, Layout
 
 DIGEST_SHARE = 8
+_WIDE_ROUND = 16  # calls
+_MOST_SPARE = 0.25  # of the room
+_CLIP_ATTEMPTS = 24  # the correction doubles each time, so the last is larger than any budget
 
 
 def stepped(window: Window, cut: int, *, mask: Sequence[Item] = (), squeeze: float = 1.0) -> Window:
@@ -59,7 +62,7 @@ def stepped(window: Window, cut: int, *, mask: Sequence[Item] = (), squeeze: flo
         layout,
         task=shown_task,
         request=shown_request,
-        pins=[pin for pin in window.pins if pin.seq < start],
+        pins=[pin for pin in window.pins if pin.entry.seq < start],
         ledger=ledger if squeeze == 1 else update_ledger(ledger, (), ledger_tokens(int(window.room * squeeze))),
         memo=memo.text if memo else "",
         memo_tokens=room // 2,
@@ -71,18 +74,41 @@ def stepped(window: Window, cut: int, *, mask: Sequence[Item] = (), squeeze: flo
 
 def clipped_to_fit(window: Window) -> Window | None:
     """The window with its verbatim part clipped, or None if no clipping is enough."""
+    if fitted := _clipped_with_spare(window):
+        return fitted
+    if any(item.signed for item in items_of(window.groups)):
+        window = window.without_thinking()
+        if fitted := _clipped_with_spare(window):
+            return fitted
+    lighter = _without_reasoning(window)
+    return lighter and _clipped_with_spare(lighter)
+
+
+def _clipped_with_spare(window: Window) -> Window | None:
+    """A wide round keeps room for the results that it awaits, or each would have all the others clipped again."""
+    newest = window.groups[-1] if window.groups else None
+    if newest and newest.awaited and (calls := sum(len(item.calls) for item in newest.items)) > _WIDE_ROUND:
+        spare = int(window.room * min(_MOST_SPARE, len(newest.awaited) / calls))
+        if fitted := _clipped(window, spare) or _clipped(window, spare // 4):
+            return fitted
+    return _clipped(window, 0)
+
+
+def _clipped(window: Window, spare: int) -> Window | None:
     items = items_of(window.groups)
     pins, last_signed = set(window.settings.pins), max((item.entry.seq for item in items if item.signed), default=0)
     soft = [item for item in items if item.entry.seq > last_signed and item.entry.seq not in pins]
-    allowance = window.limit - window.used + sum(item.entry.tokens for item in soft)
+    allowance = window.limit - spare - window.used + sum(item.entry.tokens for item in soft)
     max_bytes = MAX_CONTEXT_BYTES - window.size + sum(len(item.entry.message) for item in soft)
-    while (shorter := clipped(soft, allowance, max_bytes)) is not None:
+    for attempt in range(_CLIP_ATTEMPTS):
+        if (shorter := clipped(soft, allowance, max_bytes)) is None:
+            break
         result = _substituted(window, [new for old, new in zip(soft, shorter, strict=True) if new is not old])
         if result.used <= result.limit:
             return result if result.fits else None
-        allowance -= result.used - result.limit  # a repaired pair costs a little more than its messages
-    lighter = window.without_thinking() if last_signed else _without_reasoning(window)
-    return lighter and clipped_to_fit(lighter)
+        # A repaired pair does not cost what its messages cost, so the allowance can be too generous.
+        allowance -= (result.used - result.limit) << attempt
+    return None
 
 
 def emptied(window: Window) -> Window:

@@ -5,11 +5,13 @@ A Window is immutable. A change gives a new one, which the conversation adopts o
 
 import math
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from recentd.actors.compaction.rounds import Group, Item, grouped, item_of, items_of, pack, unsigned
+from recentd.actors.compaction.opening import Pin
+from recentd.actors.compaction.rounds import Group, Item, grouped, item_of, items_of, pack, regrouped, unsigned
 from recentd.actors.compaction.tokens import REQUEST_FRAMING
 from recentd.protocol.errors import BadRequest
 from recentd.protocol.limits import MAX_CONTEXT_BYTES
@@ -22,6 +24,7 @@ KEPT_SHARE = 5  # the task and the newest request each get a fifth of the room
 _PIN_FRAMING = 8
 _UNREAD_OPENERS = 4
 _BRIDGE = pack(ACKNOWLEDGEMENT)
+_seq_of = attrgetter("entry.seq")
 
 
 class Window(Struct, frozen=True, gc=False):
@@ -31,7 +34,7 @@ class Window(Struct, frozen=True, gc=False):
     memo: Memo | None = None  # the newest, which the layout may not have taken yet
     last: int = 0
     system: tuple[Entry, ...] = ()
-    pins: tuple[Entry, ...] = ()
+    pins: tuple[Pin, ...] = ()
     groups: tuple[Group, ...] = ()
     step_due: bool = False  # the opening no longer matches the rest
     # Running sums over `pins` and `groups`, so that a turn costs the same at any budget.
@@ -232,11 +235,11 @@ class Window(Struct, frozen=True, gc=False):
         if not window.settings.first_user and (first := next((i for i in items if i.role == "user"), None)):
             window = replace(window, settings=replace(window.settings, first_user=first.entry.seq))
         if pin:
-            window = window.pinning((*window.pins, *(item.entry for item in items)))
+            window = window.pinning((*window.pins, *(Pin(item.entry) for item in items)))
 
         groups = window.groups
         reopened = groups[-1:] if items and groups and groups[-1].may_take(items[0]) else ()
-        added = grouped([*reopened[0].items, *items] if reopened else items)
+        added = regrouped(reopened[0], items) if reopened else grouped(items)
         tokens, size, shown = window.verbatim_tokens, window.verbatim_bytes, window.verbatim_shown
         for group in reopened:
             tokens, size, shown = tokens - group.tokens, size - group.size, shown - len(group.shown)
@@ -250,10 +253,11 @@ class Window(Struct, frozen=True, gc=False):
             window = replace(window, settings=replace(window.settings, recalled=False))
         return window.without_thinking() if any(item.signed for item in items) and self._changed(served) else window
 
-    def pinning(self, pins: Iterable[Entry]) -> "Window":
-        pins = tuple(sorted(pins, key=lambda entry: entry.seq))
-        settings = replace(self.settings, pins=tuple(entry.seq for entry in pins))
-        return replace(self, pins=pins, settings=settings, pin_tokens=sum(pin.tokens + _PIN_FRAMING for pin in pins))
+    def pinning(self, pins: Iterable[Pin]) -> "Window":
+        pins = tuple(sorted(pins, key=_seq_of))
+        tokens = sum([pin.entry.tokens for pin in pins]) + _PIN_FRAMING * len(pins)
+        settings = replace(self.settings, pins=tuple(map(_seq_of, pins)))
+        return replace(self, pins=pins, settings=settings, pin_tokens=tokens)
 
     def _changed(self, served: tuple[int, int] | None) -> bool:
         """Whether a reply that arrives now may have thought on a prefix that will not be sent again."""
@@ -275,6 +279,6 @@ def restored(stored: Stored, default: Policy) -> Window:
     entries = {entry.seq: entry for entry in stored.entries}
     system = tuple(entries[seq] for seq in range(1, settings.system + 1))
     window = Window(policy, settings, layout, stored.memo, stored.last, system)
-    window = window.pinning(entries[seq] for seq in settings.pins)
+    window = window.pinning(Pin(entries[seq]) for seq in settings.pins)
     entries |= {entry.seq: entry for entry in layout.clips}
     return window.holding_items(item_of(entries[seq]) for seq in range(window.start, stored.last + 1))

@@ -3,13 +3,15 @@
 import re
 
 import pytest
+import trio
 from msgspec.structs import replace
 
 from recentd.actors.compaction import plan
 from recentd.protocol import Client
 from recentd.scripts.validator import Validator
+from tests.simulation.rig import simulated
 from tests.window.bench import Bench
-from tests.window.shapes import SHAPES, Chat, assistant, dialogue, system, text_of, user
+from tests.window.shapes import SHAPES, Anthropic, Chat, assistant, dialogue, system, text_of, user
 
 
 def test_masking_names_each_seq_calls_no_model_and_loses_nothing(start_daemon, llm):
@@ -52,6 +54,30 @@ def test_tool_rounds_are_masked_whatever_comes_first(bench_store, shape, start):
         assert not Validator(history).faults(bench.context().messages, 8_000)
     assert "left out; message seq" in text_of(bench.context().messages)
     assert bench.reloaded().window == bench.window
+
+
+@pytest.mark.parametrize("thinking", [None, "Let me read the next page."])
+@simulated(budget=30_000)
+async def test_the_summary_is_ready_before_masking_runs_out(rig, thinking):
+    rig.model.latency = lambda: 2
+    await rig.ask("append", "ann", messages=[system(), user("Read the pages.")])
+    for n in range(140):
+        call = Anthropic().reply(None, [(f"c{n}", {"page": n})], thinking, seal="s" * 400)
+        began = trio.current_time()
+        context = await rig.ask("turn", "ann", messages=call + Anthropic().results([(f"c{n}", rig.text("ann", 2_200))]))
+        assert trio.current_time() - began < 1, f"turn {n} waited"
+        assert not context.degraded
+        await trio.sleep(1)  # the agent's own model
+    assert set(await rig.outcomes("ann")) - {("auto", "running")} == {("auto", "merged")}
+
+
+def test_past_the_budget_stubs_are_preferred_to_a_gap(bench_store):
+    bench = Bench(bench_store, budget=8_000)
+    bench.append([user("Read the pages.")])
+    for n, words in enumerate([1_500, 1_500, 1_500, 4_000]):
+        bench.append([*Chat().reply(None, [(f"c{n}", {})]), *Chat().results([(f"c{n}", " text" * words)])])
+    assert text_of(bench.context().messages).count("left out") == 3
+    assert not bench.context().degraded
 
 
 def test_stepping_ends_even_if_a_rule_makes_no_progress(bench_store, monkeypatch):
