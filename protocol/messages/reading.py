@@ -28,6 +28,8 @@ THINKING_FIELDS = frozenset({"reasoning", "reasoning_content"})
 ARGUMENT_FIELDS = ("arguments", "input", "action", "operation")
 # Fields that say what a thing is, and that no model reads as text.
 STRUCTURE = frozenset({"role", "type", "id", "status", "name", "call_id", "tool_call_id", "cache_control"})
+# Where a medium keeps its bytes or their address.
+PAYLOAD_FIELDS = frozenset({*MEDIA_KINDS, "source", "data", "url", "file_data", "file_url", "base64", "result"})
 OPAQUE_FIELDS = frozenset({"signature", "encrypted_content", "thought_signature"})
 
 _unpack = msgspec.msgpack.Decoder().decode
@@ -52,6 +54,11 @@ class Media(Struct, frozen=True):
     kind: MediaKind
     part: dict[str, Any]
 
+    @property
+    def labels(self) -> str:
+        """All that is sent with the medium, such as its title."""
+        return as_text(_without_payload(self.part))
+
 
 class Extra(Struct, frozen=True):
     """A block that may hold readable text, such as a document or a hosted tool's record. It is counted as unread."""
@@ -70,6 +77,7 @@ class Reading(Struct, gc=False):
     results: list[Result] = []
     media: list[Media] = []
     unread: list[str] = []  # all else that is sent: thinking, other blocks and unknown fields
+    labels: list[str] = []  # ids, statuses, cache marks and empty fields, which cost nothing while they are few
     extras: list[Extra] = []
     opaque: int = 0  # characters of signatures and encrypted reasoning
     signed: bool = False  # holds thinking that is bound to everything before it
@@ -108,13 +116,16 @@ def read(message: Message) -> Reading:
         reading.role = "tool"
 
     for field, value in message.items():
-        if field == "content" or field in STRUCTURE or not value:
+        if field in ("role", "content", "name") or (field == "tool_call_id" and role == "tool"):
             continue
-        if field == "tool_calls" and role == "assistant":
+        if field in STRUCTURE or not value:
+            reading.labels.append(as_text(value or field))
+        elif field == "tool_calls" and role == "assistant":
             _read_chat_calls(value, reading)
         elif field == "function_call" and role == "assistant" and isinstance(value, dict):
             name = as_text(value.get("name"))
             reading.calls.append(Call(name, name, as_text(value.get("arguments")), "function"))
+            _read_other_fields(value, ("name", "arguments"), reading)
         elif field == "refusal":
             reading.text += as_text(value)
         else:
@@ -151,23 +162,26 @@ def _read_content(content: object, reading: Reading, *, nested: bool = False) ->
             texts.append(part)
         elif kind in TEXT_PARTS:
             texts.append(as_text(part.get("text")))
-            if len(part) > 2:
-                _read_other_fields(part, ("text",), reading)
+            if len(part) > 2 or "text" not in part:
+                _read_other_fields(part, ("type", "text"), reading)
         elif kind == "refusal":
             texts.append(as_text(part.get("refusal")))
+            _read_other_fields(part, ("type", "refusal"), reading)
         elif kind == "tool_use" and reading.role == "assistant" and not nested:
             calls.append(
                 Call(as_text(part.get("id")), as_text(part.get("name")), as_text(part.get("input")), "anthropic")
             )
-            _read_other_fields(part, ("input",), reading)
+            _read_other_fields(part, ("type", "id", "name", "input"), reading)
         elif kind == "tool_result" and reading.role == "user" and not nested:
             text = _read_content(part.get("content"), reading, nested=True)
             results.append(Result(as_text(part.get("tool_use_id")), text, "anthropic"))
-            _read_other_fields(part, ("content", "tool_use_id", "is_error"), reading)
+            flag = ("is_error",) if isinstance(part.get("is_error"), bool) else ()
+            _read_other_fields(part, ("type", "content", "tool_use_id", *flag), reading)
         elif kind in SIGNED_PARTS and not nested:
             reading.signed = True
             reading.opaque += len(as_text(part.get("signature"))) + len(as_text(part.get("data")))
             unread.append(as_text(part.get("thinking")))
+            _read_other_fields(part, ("type", "thinking", "signature", "data"), reading)
         elif kind and is_media(part):
             source = part.get("image_url")
             detail = (source if isinstance(source, dict) else part).get("detail")
@@ -184,10 +198,13 @@ def _read_chat_calls(calls: object, reading: Reading) -> None:
         raise BadRequest("`tool_calls` must be a list of objects")
     for call in calls:
         body = call_body(call)
-        arguments = as_text(body.get("arguments", body.get("input")))
+        given = "arguments" if "arguments" in body else "input"
+        arguments = as_text(body.get(given))
         reading.calls.append(Call(as_text(call.get("id")), as_text(body.get("name")), arguments, "chat"))
-        _read_other_fields(call, ("function", "custom", "index") if body else (), reading)
-        _read_other_fields(body, ("arguments", "input"), reading)
+        known = [field for field in ("function", "custom") if call.get(field) is body][:1]
+        known += ["index"] * isinstance(call.get("index"), int)
+        _read_other_fields(call, ("id", *known), reading)
+        _read_other_fields(body, ("name", given), reading)
 
 
 def _read_item(item: Message) -> Reading:
@@ -200,24 +217,29 @@ def _read_item(item: Message) -> Reading:
     if kind.endswith(("_call_output", "tool_search_output")) and isinstance(call_id, str):
         reading = Reading("tool")
         reading.results.append(Result(call_id, _read_content(item.get("output"), reading, nested=True), "responses"))
-        known: tuple[str, ...] = ("output",)
+        known: tuple[str, ...] = ("output", "call_id")
     elif kind.endswith("_call") and isinstance(call_id, str):
         known = tuple(field for field in ARGUMENT_FIELDS if field in item)[:1]
         arguments = as_text(item[known[0]]) if known else ""
         call = Call(call_id, as_text(item.get("name")) or kind, arguments, "responses", kind)
-        reading = Reading("assistant", calls=[call], item=True)
+        reading, known = Reading("assistant", calls=[call], item=True), (*known, "call_id", "name")
     elif kind == "image_generation_call":
-        reading, known = Reading("assistant", media=[Media("image", item)], item=True), ("result",)
+        reading, known = Reading("assistant", media=[Media("image", item)], item=True), tuple(item)
         reading.extras.append(Extra(item | {"result": None}))
     else:
-        reading, known = Reading("assistant", name=as_text(item.get("name")), extras=[Extra(item)], item=True), ()
+        reading = Reading("assistant", name=as_text(item.get("name")), extras=[Extra(item)], item=True)
+        known = ("name",)
     _read_other_fields(item, known, reading)
     return reading
 
 
 def _read_other_fields(source: dict[str, Any], known: tuple[str, ...], reading: Reading) -> None:
     for field, value in source.items():
-        if value and field not in STRUCTURE and field not in known:
+        if field in known:
+            continue
+        if field in STRUCTURE or not value:
+            reading.labels.append(as_text(value or field))
+        else:
             _read_unknown(field, value, reading)
 
 
@@ -240,6 +262,14 @@ def _without_opaque(value: Any, reading: Reading) -> Any:
         return None
     reading.opaque += sum(len(as_text(value[field])) for field in OPAQUE_FIELDS & value.keys())
     return {field: _without_opaque(inner, reading) for field, inner in value.items() if field not in OPAQUE_FIELDS}
+
+
+def _without_payload(holder: dict[str, Any]) -> dict[str, Any]:
+    return {
+        field: _without_payload(value) if field in PAYLOAD_FIELDS and isinstance(value, dict) else value
+        for field, value in holder.items()
+        if not (field in PAYLOAD_FIELDS and isinstance(value, str))
+    }
 
 
 def as_text(value: object) -> str:

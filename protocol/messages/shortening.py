@@ -10,7 +10,6 @@ from recentd.protocol.messages.reading import (
     OPAQUE_FIELDS,
     RESPONSES_PARTS,
     SIGNED_PARTS,
-    STRUCTURE,
     TEXT_PARTS,
     THINKING_FIELDS,
     Message,
@@ -22,6 +21,7 @@ _SMALL_ARGUMENTS = 120  # characters
 _SMALL_FIELD = 2_000
 # Inside free-form values, these say what a thing is or prove where it came from.
 _UNTOUCHED = OPAQUE_FIELDS | {"type", "id", "call_id", "tool_use_id", "encrypted_index"}
+_NEEDED = frozenset({"role", "type", "id", "name", "call_id", "tool_call_id", "tool_use_id"})
 
 _to_json = msgspec.json.Encoder().encode
 
@@ -60,7 +60,7 @@ class _Shortener:
                 value = self.arguments(value)
             elif field in ("action", "operation", "refusal") or (field in THINKING_FIELDS and isinstance(value, str)):
                 value = self.strings(value)
-            elif self.bare and field not in STRUCTURE and _is_dispensable(field, value):
+            elif self.bare and field not in _NEEDED and _is_dispensable(field, value):
                 continue
             result[field] = value
         return result

@@ -1,6 +1,8 @@
 import base64
+import contextlib
 import gzip
 import hashlib
+import itertools
 import json
 import random
 from importlib import resources
@@ -12,7 +14,9 @@ from hypothesis import strategies as st
 from tiktoken_ext import openai_public
 
 from recentd.actors.compaction import tokens
+from recentd.protocol import BadRequest
 from recentd.protocol.messages import read
+from recentd.protocol.messages.reading import STRUCTURE
 from recentd.scripts.validator import Validator
 from tests.window.shapes import SHAPES, Anthropic, Chat, assistant, dialogue, prose, system, user
 
@@ -104,6 +108,44 @@ WORDS = "word " * 500
 )
 def test_everything_sent_is_counted(message):
     assert 504 <= tokens.count_message(read(message)) <= 540
+
+
+def with_field(value, field, hidden):
+    """Copies of `value`, one for each of its maps, in which that map has `field`."""
+    if isinstance(value, dict):
+        yield value | {field: hidden}
+        for key, inner in value.items():
+            yield from (value | {key: changed} for changed in with_field(inner, field, hidden))
+    elif isinstance(value, list):
+        for at, inner in enumerate(value):
+            yield from ([*value[:at], changed, *value[at + 1 :]] for changed in with_field(inner, field, hidden))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_no_field_hides_text_from_the_count(shape):
+    messages = [
+        shape().user("Look.", image=True),
+        *shape().reply("Well.", [("c", {})], thinking="Hm.", seal="s"),
+        *shape().results([("c", "ok")], image=True),
+        assistant([{"type": "refusal", "refusal": "No."}]) | {"function_call": {"name": "look", "arguments": "{}"}},
+    ]
+    fields = [*sorted(STRUCTURE), "index", "is_error", "input", "custom", "title"]
+    hiding = [*((field, value) for field in fields for value in (WORDS, [{"in": WORDS}])), (WORDS, None)]
+    for message, (field, hidden) in itertools.product(messages, hiding):
+        for changed in with_field(message, field, hidden):
+            with contextlib.suppress(BadRequest):
+                media = sum(tokens.MEDIA_TOKENS[each.kind] for each in read(changed).media)
+                assert tokens.count_message(read(changed)) - media > 400, changed
+
+
+def test_an_ordinary_cache_mark_is_free_and_a_huge_one_is_left_out(chat):
+    def marked(mark):
+        return user([{"type": "text", "text": "Hi.", "cache_control": mark}]) | {"cache_control": mark}
+
+    assert chat.turn(marked({"type": "ephemeral", "ttl": "1h"})).tokens == 3 + 4 + 2
+    chat.configure(budget=1_000, auto=False)
+    context = chat.turn(assistant("Yes?"), marked({"deep": [[["word"] * 2_000]]}))
+    assert context.messages[-1] == user([{"type": "text", "text": "Hi."}])
 
 
 @pytest.mark.parametrize(
