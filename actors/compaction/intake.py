@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+from msgspec import Meta, Raw
 
 from recentd.actors.compaction.rounds import Item, item_of, unpack
 from recentd.actors.compaction.tokens import count_message
@@ -14,7 +15,11 @@ from recentd.protocol.limits import MAX_MESSAGE_BYTES, MAX_NESTING
 from recentd.protocol.messages import Message, read
 from recentd.storage.records import Entry
 
+MAX_MESSAGE_VALUES = 300_000
 _MAX_TIME_CHARS = 64
+_CONTAINER_MARKS = frozenset({*range(0x80, 0xA0), *range(0xDC, 0xE0)})  # how msgpack begins a map or an array
+_FEW = Meta(max_length=MAX_MESSAGE_VALUES)
+_unpack_shallow = msgspec.msgpack.Decoder(Annotated[dict[str, Raw], _FEW] | Annotated[list[Raw], _FEW]).decode
 
 
 def admit(
@@ -42,6 +47,7 @@ def json_message(packed: bytes) -> Message:
     if len(packed) > MAX_MESSAGE_BYTES:
         raise TooLarge(f"{len(packed):,} bytes are past the message size limit of {MAX_MESSAGE_BYTES:,}")
     try:
+        _check_values(packed)
         message = unpack(packed)
     except RecursionError:
         raise _too_deep() from None
@@ -51,6 +57,30 @@ def json_message(packed: bytes) -> Message:
         raise BadRequest("a message must be a map")
     _check_json(message, 1)
     return message
+
+
+def _check_values(packed: bytes) -> None:
+    """Counts a message's values without building them: each can take one byte packed, and sixty in memory."""
+    if len(packed) <= MAX_MESSAGE_VALUES:
+        return
+    level, values = [memoryview(packed)], 0
+    for _ in range(MAX_NESTING + 1):
+        below: list[memoryview] = []
+        for container in (value for value in level if value[0] in _CONTAINER_MARKS):
+            try:
+                inner = _unpack_shallow(container)
+            except msgspec.ValidationError as error:
+                raise (_too_many() if "length" in str(error) else BadRequest("map keys must be text")) from None
+            if (values := values + len(inner)) > MAX_MESSAGE_VALUES:
+                raise _too_many()
+            below += map(memoryview, inner.values() if isinstance(inner, dict) else inner)
+        level = below
+    if level:
+        raise _too_deep()
+
+
+def _too_many() -> TooLarge:
+    return TooLarge(f"past the limit of {MAX_MESSAGE_VALUES:,} values in a message")
 
 
 def _check_json(value: Any, depth: int) -> None:
