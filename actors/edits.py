@@ -14,7 +14,7 @@ from recentd.actors.compaction.rounds import Item
 from recentd.actors.compaction.tokens import count_up_to
 from recentd.actors.compaction.window import MIN_ROOM, Window
 from recentd.actors.journal import Journal, new_generation
-from recentd.actors.loading import truncated
+from recentd.actors.loading import entries_of, truncated
 from recentd.protocol import requests
 from recentd.protocol.errors import BadRequest, Conflict, NotFound, StorageFailed, TooLarge
 from recentd.protocol.limits import MAX_MEMO_CHARS, MAX_PINNED_BYTES, MAX_PINS
@@ -88,7 +88,7 @@ async def configure(journal: Journal, request: requests.Configure) -> Configured
 async def pin(journal: Journal, request: requests.Pin) -> Done:
     window, seq = journal.window, _existing(journal, request.seq, lowest=1)
     if seq > len(window.system) and seq not in window.settings.pins:
-        entries = await threads.read(partial(journal.services.store.entries, journal.head.id, seq, seq, max_bytes=0))
+        entries = await threads.read(partial(entries_of, journal.services.store, journal.head, seq, seq, 0))
         _check_pins(window, [entry.message for entry in entries])
         window = replace(window.pinning([*window.pins, *map(Pin, entries)]), step_due=seq < window.start)
         clipped = any(clip.seq == seq for clip in window.layout.clips)

@@ -1,19 +1,23 @@
 """Building a window from the store: on load, and after a change that reaches behind it. These functions block."""
 
+import contextlib
 from collections.abc import Iterator
 from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from recentd.actors.compaction.ledger import rewind_ledger
+from recentd.actors.compaction.ledger import ledger_text, redact_ledger, rewind_ledger
 from recentd.actors.compaction.opening import excerpt_of
 from recentd.actors.compaction.plan import settled
+from recentd.actors.compaction.redaction import redacted
 from recentd.actors.compaction.rounds import Item, item_of, items_of, same_turn
 from recentd.actors.compaction.window import MIN_ROOM, Window, restored
 from recentd.protocol.limits import MAX_CONTEXT_BYTES, MIB
+from recentd.protocol.messages import read_packed
+from recentd.protocol.messages.text import plain_text
 from recentd.protocol.policy import Policy
-from recentd.storage.records import Head, Layout, Trouble
+from recentd.storage.records import Entry, Head, Layout, Trouble
 from recentd.storage.store import Store
 
 _PAGE_BYTES = MIB // 4
@@ -35,12 +39,39 @@ class Loaded(Struct, frozen=True):
 
 
 def load_window(store: Store, name: str, default: Policy) -> Loaded | None:
-    stored = store.load(name)
-    if stored is None:
-        return None
-    saved = restored(stored, default)
-    window = rebuilt(store, stored.head, saved) if regained_room(saved, saved.space) else saved
-    return Loaded(stored.head, saved, settled(window), stored.updated, stored.backlog, stored.trouble)
+    while stored := store.load(name):
+        saved = restored(stored, default)
+        with contextlib.suppress(Outdated):
+            window = saved if saved.layout.redacted else _without_secrets(store, stored.head, saved)
+            window = rebuilt(store, stored.head, window) if regained_room(window, window.space) else window
+            return Loaded(stored.head, saved, settled(window), stored.updated, stored.backlog, stored.trouble)
+    return None
+
+
+@contextlib.contextmanager
+def as_of(store: Store, head: Head) -> Iterator[None]:
+    """Raises Outdated unless the reads within were all of version `head`, in place of any error that they led to."""
+    try:
+        yield
+    finally:
+        if head.id and store.head(head.name) != head:
+            raise Outdated
+
+
+def _without_secrets(store: Store, head: Head, window: Window) -> Window:
+    """Format 1 let credentials into the ledger, the digest and the memo. If it did, the opening is written anew."""
+    layout, memo = window.layout, window.memo.text if window.memo else ""
+    if not (layout.opening or layout.ledger):
+        return window
+    with as_of(store, head):
+        seqs = {line.first for line in layout.ledger}
+        sources = {entry.seq: entry for seq in seqs for entry in store.entries(head.id, seq, seq, max_bytes=0)}
+    texts = [memo, layout.digest, ledger_text(layout.ledger)]
+    texts += [plain_text(read_packed(entry.message)) for entry in sources.values()]
+    if all(redacted(text) == text for text in texts):
+        return window
+    clean = replace(layout, ledger=redact_ledger(layout.ledger, sources.__getitem__), digest=redacted(layout.digest))
+    return replace(window, layout=clean, step_due=not layout.unfit)
 
 
 def regained_room(window: Window, space_before: int) -> bool:
@@ -53,7 +84,8 @@ def truncated(store: Store, head: Head, window: Window, last: int, generation: i
     """The window of messages `1..last`, under a new generation. The layout is kept where it still holds."""
     old, memo = window.settings, window.memo
     if memo and (memo.covered > last or not last):
-        memo = store.memo(head.id, last) if last else None
+        with as_of(store, head):
+            memo = store.memo(head.id, last) if last else None
     settings = replace(
         old,
         generation=generation,
@@ -80,6 +112,11 @@ def truncated(store: Store, head: Head, window: Window, last: int, generation: i
 
 def rebuilt(store: Store, head: Head, window: Window) -> Window:
     """The window made afresh from the stored originals and its memo. It is not settled yet."""
+    with as_of(store, head):
+        return _rebuilt(store, head, window)
+
+
+def _rebuilt(store: Store, head: Head, window: Window) -> Window:
     past = _newest_first(store, head, len(window.system) + 1, window.last)
     items: list[Item] = []
     tokens, size, has_round = 0, 0, False
@@ -107,6 +144,11 @@ def rebuilt(store: Store, head: Head, window: Window) -> Window:
 
     fresh = replace(window, layout=layout, step_due=bool(layout.start or window.memo)).holding_items(items).revised()
     return fresh.without_thinking() if window.layout.start or window.layout.clips else fresh
+
+
+def entries_of(store: Store, head: Head, first: int, last: int, max_bytes: int) -> list[Entry]:
+    with as_of(store, head):
+        return store.entries(head.id, first, last, max_bytes=max_bytes)
 
 
 def _is_boundary(item: Item, following: Item) -> bool:

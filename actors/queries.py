@@ -11,6 +11,7 @@ from recentd.actors.compaction import detour
 from recentd.actors.compaction.tokens import REQUEST_FRAMING
 from recentd.actors.compaction.window import MIN_ROOM, Window
 from recentd.actors.journal import Journal
+from recentd.actors.loading import entries_of
 from recentd.protocol import replies, requests
 from recentd.protocol.errors import CannotFit, StorageFailed
 from recentd.protocol.limits import MAX_PAGE_BYTES
@@ -88,7 +89,7 @@ async def history(journal: Journal, request: requests.History) -> replies.Histor
         entries, more = await threads.read(page)
     elif not request.displaced and request.after < last:
         first, through = request.after + 1, min(last, request.after + request.limit)
-        entries = await threads.read(partial(store.entries, conversation, first, through, max_bytes=MAX_PAGE_BYTES))
+        entries = await threads.read(partial(entries_of, store, journal.head, first, through, MAX_PAGE_BYTES))
         more = bool(entries) and entries[-1].seq < last
     return replies.HistoryPage([replies.HistoryEntry(e.seq, e.time, Raw(e.message)) for e in entries], more)
 

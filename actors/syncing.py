@@ -13,6 +13,7 @@ from recentd.actors.compaction.rounds import Item, item_of, items_of, pack, unpa
 from recentd.actors.compaction.window import Window
 from recentd.actors.edits import count_stored, shortened_to
 from recentd.actors.journal import Journal
+from recentd.actors.loading import Outdated, entries_of
 from recentd.protocol.errors import BadRequest, Stale
 from recentd.protocol.limits import MIB
 from recentd.protocol.messages.editing import comparable
@@ -98,9 +99,9 @@ def _stored(journal: Journal, seqs: range) -> Iterator[Entry]:
     yield from system[seqs.start - 1 : seqs.stop - 1]
     first = max(seqs.start, len(system) + 1)
     while first < seqs.stop:
-        page = journal.services.store.entries(journal.head.id, first, seqs.stop - 1, max_bytes=MIB)
+        page = entries_of(journal.services.store, journal.head, first, seqs.stop - 1, MIB)
         if not page:
-            return  # another daemon has rewound it, and the commit will find that out
+            raise Outdated
         yield from page
         first = page[-1].seq + 1
 

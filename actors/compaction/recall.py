@@ -5,6 +5,7 @@ from itertools import groupby
 
 from msgspec import Struct
 
+from recentd.actors.compaction.redaction import redacted
 from recentd.actors.compaction.tokens import clip, count
 from recentd.actors.compaction.transcript import clip_marker, quoted
 from recentd.protocol.messages import read_packed
@@ -49,7 +50,7 @@ def recall_block(found: Sequence[Entry], max_tokens: int) -> str:
 def _quote(entry: Entry, most: int) -> _Quote:
     reading = read_packed(entry.message)
     heading = f"[{entry.time[:10]}]\n"
-    line = quoted(f"{speaker(reading)}: {plain_text(reading)}")
+    line = quoted(f"{speaker(reading)}: {redacted(plain_text(reading))}")
     if entry.tokens > most // 2:
         line = clip(line, most - count(heading) - 1, clip_marker(entry.seq))
     return _Quote(entry.seq, heading, line + "\n")

@@ -10,6 +10,7 @@ from recentd.actors.compaction.digest import digest
 from recentd.actors.compaction.ledger import ledger_tokens, update_ledger
 from recentd.actors.compaction.masking import masked
 from recentd.actors.compaction.opening import excerpt_of, shrunk, with_opening
+from recentd.actors.compaction.redaction import redacted
 from recentd.actors.compaction.rounds import Item, items_of, standing_in, unpack
 from recentd.actors.compaction.window import KEPT_SHARE, Window
 from recentd.protocol.limits import MAX_CONTEXT_BYTES
@@ -57,6 +58,7 @@ def stepped(window: Window, cut: int, *, mask: Sequence[Item] = (), squeeze: flo
         digest=gap,
         ledger=ledger,
         clips=tuple(entry for entry in old.clips if entry.seq >= start),
+        redacted=True,
     )
     layout = with_opening(
         layout,
@@ -64,7 +66,7 @@ def stepped(window: Window, cut: int, *, mask: Sequence[Item] = (), squeeze: flo
         request=shown_request,
         pins=[pin for pin in window.pins if pin.entry.seq < start],
         ledger=ledger if squeeze == 1 else update_ledger(ledger, (), ledger_tokens(int(window.room * squeeze))),
-        memo=memo.text if memo else "",
+        memo=redacted(memo.text) if memo else "",
         memo_tokens=room // 2,
     )
     moved = replace(window, layout=layout, step_due=False).holding(staying)
@@ -113,7 +115,7 @@ def _clipped(window: Window, spare: int) -> Window | None:
 
 def emptied(window: Window) -> Window:
     """A window that cannot fit holds nothing, so memory stays bounded. It is rebuilt once there is room."""
-    layout = Layout(start=window.last + 1, ledger=window.layout.ledger, unfit=True)
+    layout = Layout(start=window.last + 1, ledger=window.layout.ledger, unfit=True, redacted=True)
     return window if window.layout == layout else replace(window, layout=layout, step_due=False).holding(())
 
 

@@ -34,7 +34,7 @@ def finish(coroutine):
 
 
 class Bench:
-    def __init__(self, store, **policy):
+    def __init__(self, store, default_budget=32_000, **policy):
         async def commit(write):
             return store.commit([write])[0]
 
@@ -43,7 +43,7 @@ class Bench:
 
         self.name = f"bench-{next(_names)}"
         self.services = SimpleNamespace(
-            default_policy=Policy(),
+            default_policy=Policy(budget=default_budget),
             store=store,
             writer=SimpleNamespace(commit=commit),
             indexer=SimpleNamespace(note=lambda head, last: None, recall=recall),
