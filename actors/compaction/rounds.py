@@ -1,7 +1,7 @@
 """Grouping messages so that a call and its results stay or go together, and repairing broken pairs."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from recentd.actors.compaction.tokens import count_message
 from recentd.protocol.messages import Message, Reading, read, read_packed
-from recentd.protocol.messages.editing import paired, without_thinking
-from recentd.protocol.messages.reading import Role, Shape
+from recentd.protocol.messages.editing import NO_REASONING, paired, untied, without_thinking
+from recentd.protocol.messages.reading import Role, Shape, part_type
 from recentd.storage.records import Entry
 
 Pairing = tuple[Shape, str]  # what ties a result to its call
@@ -20,6 +20,7 @@ pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder().decode
 _unpack_fields = msgspec.msgpack.Decoder(dict[str, Raw]).decode
 _unpack_parts = msgspec.msgpack.Decoder(list[Raw]).decode
+_NO_REASONING = pack(NO_REASONING)
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -132,6 +133,9 @@ def _group_at(items: Sequence[Item], start: int) -> Group:
     members = tuple(items[start:end])
     # A stray result is shown as the user's words, and no call may be left open before those.
     shown = members if intact and not (closed and missing) else _repaired(members, closed or stray)
+    if lost_reasoning := any(item.entry.message == _NO_REASONING for item in members):  # perhaps before the rest came
+        shown = tuple(_untied(shown))
+    regular = len(shapes) == 1 and not (stray or lost_reasoning) and members[-1].role != "user"
     return Group(
         members,
         tuple(item.entry.message for item in shown),
@@ -141,9 +145,20 @@ def _group_at(items: Sequence[Item], start: int) -> Group:
         members[-1].entry.seq,
         is_round=members[0].role == "assistant",
         thinking=_thinking(members),
-        regular=next(iter(shapes)) if len(shapes) == 1 and not stray and members[-1].role != "user" else None,
+        regular=next(iter(shapes)) if regular else None,
         awaited=dict(+unanswered) if missing and not closed else None,
     )
+
+
+def _untied(items: Sequence[Item]) -> Iterator[Item]:
+    """What follows omitted reasoning must not name it."""
+    omitted = False
+    for item in items:
+        if item.partial:
+            message = unpack(item.entry.message)
+            omitted = message == NO_REASONING or (omitted and part_type(message) != "reasoning")
+            item = standing_in(item.entry, untied(message)) if omitted else item
+        yield item
 
 
 def _thinking(items: Sequence[Item], before: bool | None = None) -> bool | None:
@@ -161,7 +176,7 @@ def regrouped(group: Group, items: Sequence[Item]) -> list[Group]:
 
 def _grown(group: Group, items: Sequence[Item]) -> Group | None:
     """The round with more of its Responses turn, or with results that it awaits. None for anything else."""
-    previous, awaited = group.items[-1], dict(group.awaited or ())
+    previous, awaited = group.items[-1], dict(group.awaited or {})
     shown, tokens = tuple(item.entry.message for item in items), sum(item.entry.tokens for item in items)
     kept = len(group.shown)
     if group.regular == "responses" and all(item.role == "assistant" for item in (previous, *items)):

@@ -20,6 +20,7 @@ INTERRUPTED = "[interrupted: this call got no result]"
 ORPHAN_HEADING = "[Result of an earlier tool call]"
 THINKING_OMITTED = "[thinking omitted]"
 ACKNOWLEDGEMENT: Message = {"role": "assistant", "content": "Noted."}
+NO_REASONING: Message = {"type": "message", "role": "assistant", "content": THINKING_OMITTED}
 
 _VALID_WITHOUT_ID = frozenset({"", "message", "function_call", "custom_tool_call"})
 # A 1x1 PNG: a computer call takes no other answer than a screenshot.
@@ -56,8 +57,12 @@ def without_reasoning(turn: Sequence[Message]) -> list[Message] | None:
     """A Responses turn less its reasoning, and less the ids that tie items to it. None if it has none, or needs it."""
     if {part_type(item) for item in turn} - _VALID_WITHOUT_ID != {"reasoning"}:
         return None
-    mark = {"type": "message", "role": "assistant", "content": THINKING_OMITTED}
-    return [mark if part_type(item) == "reasoning" else _without(item, "id") for item in turn]
+    return [NO_REASONING if part_type(item) == "reasoning" else untied(item) for item in turn]
+
+
+def untied(item: Message) -> Message:
+    """An item without the id that ties it to the reasoning before it, if it is valid so."""
+    return _without(item, "id") if part_type(item) in _VALID_WITHOUT_ID else item
 
 
 def paired(calls: Sequence[Call], followers: Sequence[Message], *, closed: bool) -> list[Message]:

@@ -224,7 +224,8 @@ def _read_item(item: Message) -> Reading:
         call = Call(call_id, as_text(item.get("name")) or kind, arguments, "responses", kind)
         reading, known = Reading("assistant", calls=[call], item=True), (*known, "call_id", "name")
     elif kind == "image_generation_call":
-        reading, known = Reading("assistant", media=[Media("image", item)], item=True), tuple(item)
+        drawing = Media("image", {"type": kind, "result": item.get("result")})
+        reading, known = Reading("assistant", media=[drawing], item=True), ("result",)
         reading.extras.append(Extra(item | {"result": None}))
     else:
         reading = Reading("assistant", name=as_text(item.get("name")), extras=[Extra(item)], item=True)

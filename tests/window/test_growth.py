@@ -4,10 +4,11 @@ import pytest
 
 from recentd.actors import edits
 from recentd.actors.compaction import tokens
-from recentd.protocol import requests
+from recentd.actors.compaction.intake import MAX_MESSAGE_VALUES
+from recentd.protocol import TooLarge, requests
 from recentd.scripts.validator import Validator
 from tests.window.bench import Bench
-from tests.window.shapes import SHAPES, dialogue, text_of, user
+from tests.window.shapes import SHAPES, Responses, dialogue, text_of, user
 
 
 @pytest.fixture
@@ -39,6 +40,19 @@ def test_parallel_results_appended_one_at_a_time(bench_store, tokenised, shape, 
         return bench
 
     assert tokenised(work, 120) < 8 * tokenised(work, 30)
+
+
+def test_items_that_follow_omitted_reasoning_lose_their_ids(bench_store):
+    bench, history = Bench(bench_store, budget=200), [user("Go."), *Responses().reply("Done.", thinking="x" * 4_000)]
+    for message in history:
+        bench.append([message])
+    assert not Validator(history).faults(bench.context().messages, 200)
+
+
+@pytest.mark.parametrize("values", [[{}] * MAX_MESSAGE_VALUES, [0] * 10**6, [[0] * 1_000] * 1_000], ids=len)
+def test_a_message_of_too_many_values_is_refused(bench_store, values):
+    with pytest.raises(TooLarge, match="values in a message"):
+        Bench(bench_store).append([user("Hi.") | {"more": values}])
 
 
 def test_old_messages_pinned_in_turn(bench_store, tokenised):

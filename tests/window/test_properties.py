@@ -1,5 +1,6 @@
 """Generated applications, whose every context is held to the promises. RECENTD_TEST_EXAMPLES runs more of them."""
 
+import contextlib
 import json
 import os
 import random
@@ -12,27 +13,39 @@ from hypothesis import strategies as st
 from recentd.actors import edits
 from recentd.actors.compaction import plan
 from recentd.actors.compaction.window import MIN_ROOM
-from recentd.protocol import CannotFit, requests
+from recentd.protocol import BadRequest, CannotFit, requests
 from recentd.protocol.messages import read
 from recentd.protocol.messages.editing import ORPHAN_HEADING, comparable
+from recentd.protocol.policy import PRESETS, Policy
 from recentd.scripts.validator import Validator, count_message
 from tests.window.bench import Bench, finish
-from tests.window.shapes import SHAPES, prose, system, text_of
+from tests.window.shapes import SHAPES, assistant, prose, system, text_of
 
 EXAMPLES = int(os.environ.get("RECENTD_TEST_EXAMPLES", 60))
 BUDGETS = [128, 200, 400, 1_000, 2_500, 8_000]
 ACTIONS = [
     *["ask", "answer", "use_tools", "memo"] * 4,
     *["orphan", "remind", "pin", "unpin", "configure", "rewind", "recall", "restart", "summarise", "report", "edit"],
-    "mark",
-]
+    "mark", "reload",
+]  # fmt: skip
+ANYTHING = [
+    *["write"] * 8, *["memo", "configure", "reload"] * 2,
+    "pin", "unpin", "rewind", "query", "summarise", "report", "edit",
+]  # fmt: skip
+POLICIES = {
+    "preset": [None, *PRESETS], "budget": [*BUDGETS, None], "soft": [0.05, 0.5, 0.8, 1], "urgent": [0.06, 0.6, 1],
+    "target": [0.01, 0.3, 0.59, 0.99], "wait": [0, 10], "blocking": [True, False], "auto": [True, False],
+    "summary_tokens": [16, 60, 4_000, None], "keep_first_user": [True, False], "max_messages": [2, 4, 20, None],
+    "keep_messages": [1, 3, 19, None], "idle": [1, None], "instructions": ["", "Be brief."],
+    "overhead": [0, 0, 50, 900], "token_scale": [0.25, 0.5, 1, 1.3, 8],
+}  # fmt: skip
 
 
 class Application:
     """Each method is one thing that an application does. `look` checks the context that it would send next."""
 
     def __init__(self, store, shape, budget, prompt):
-        self.bench, self.shape = Bench(store, budget=budget), shape
+        self.bench, self.shape = Bench(store, default_budget=budget, auto=True), shape
         self.rng = random.Random(0)
         self.history = []
         self.count = 0
@@ -65,8 +78,6 @@ class Application:
         self.add([message | ({"metadata": {"note": self.text()}} if self.chance(0.05) else {})])
 
     def answer(self, calls=(), query=None):
-        if not any(message.get("role") == "user" for message in self.history):
-            self.ask()
         seen = self.look(query)
         sendable = seen is not None and self.bench.window.closed_through == len(self.history)
         form = self.bench.window.form
@@ -129,13 +140,15 @@ class Application:
             self.bench.ask(edits.unpin, requests.Unpin, seq=self.rng.choice(pins))
 
     def configure(self):
-        key, values = self.rng.choice(
-            [
-                ("budget", BUDGETS), ("budget", BUDGETS), ("overhead", [0, 50, 900]), ("token_scale", [0.5, 1, 1.3]),
-                ("keep_first_user", [True, False]), ("max_messages", [4, 20, None]), ("auto", [True, False]),
-            ]
-        )  # fmt: skip
-        self.bench.ask(edits.configure, requests.Configure, policy={key: self.rng.choice(values)})
+        keys = self.rng.sample(sorted(POLICIES), self.rng.choice([1, 3, 6])) + ["budget"] * self.chance(0.3)
+        policy = {key: self.rng.choice(POLICIES[key]) for key in keys}
+        with contextlib.suppress(BadRequest):  # keys that contradict each other
+            self.bench.ask(edits.configure, requests.Configure, policy=policy)
+
+    def reload(self):
+        """A restart under another default budget."""
+        self.bench.services.default_policy = Policy(budget=self.rng.choice(BUDGETS))
+        self.restart()
 
     def report(self):
         self.bench.append([], input_tokens=int(self.bench.window.used * self.rng.uniform(0.8, 1.6)))
@@ -229,6 +242,53 @@ class Application:
             assert readings[-1].results[-1].text.split(" ")[0] in shown, "the model sees a fresh result"
 
 
+class Anything(Application):
+    """Writes what no application should: any message after any other, in any shape."""
+
+    def __init__(self, store, budget):
+        self.shapes = [shape() for shape in SHAPES]
+        super().__init__(store, self.shapes[0], budget, prompt=0)
+        self.broken = True
+
+    def write(self):
+        kinds = self.rng.sample(["system", "user", "reply", "calls", "results", "round"], self.rng.choice([1, 2, 6]))
+        shapes = self.rng.sample(self.shapes, self.rng.choice([1, 3]))
+        messages = []
+        for _ in range(self.rng.choice([1, 1, 2, 5, 12])):
+            self.shape = self.rng.choice(shapes)
+            messages += self.messages(self.rng.choice(kinds))
+        for batch in [[message] for message in messages] if self.chance(0.3) else [messages]:
+            self.add(batch, **({"pin": True} if self.chance(0.03) else {}))
+
+    def messages(self, kind):
+        ids = self.rng.choices("abcd", k=self.rng.choice([1, 1, 2, 5]))
+        match kind:
+            case "system":
+                return [system(self.text()) | {"role": self.rng.choice(["system", "developer"])}]
+            case "user":
+                message = self.shape.user(self.text(), image=self.chance(0.1))
+                if self.chance(0.1):
+                    [results] = self.shapes[1].results([(ids[0], self.text())])
+                    return [results | {"content": [*results["content"], {"type": "text", "text": self.text()}]}]
+                return [message]
+            case "reply":
+                return self.shape.reply(self.text(), thinking=self.chance(0.3) and self.text(), seal="seal")
+            case "calls" if self.chance(0.1):
+                return [assistant(None) | {"function_call": {"name": "a", "arguments": "{}"}}]
+            case "results" if self.chance(0.1):
+                return [{"role": "function", "name": "a", "content": self.text()}]
+        calls = self.shape.reply(None, [(id, {}) for id in ids], self.chance(0.3) and self.text(), "seal")
+        batches = [[id] for id in ids] if self.chance(0.5) else [ids]
+        results = [each for ids in batches for each in self.shape.results([(id, self.text()) for id in ids])]
+        return {"calls": calls, "results": results, "round": calls + results}[kind]
+
+    def check_thinking(self, messages, for_good):
+        """Its thinking was written without a context, so it has no prefix to be held to."""
+
+    def query(self):
+        self.look("ticket")
+
+
 def unmarked(message):
     return json.loads(text_of(message).replace(', "cache_control": {"type": "ephemeral"}', ""))
 
@@ -239,19 +299,35 @@ def neighbours(messages):
     return {role for role, after in pairwise(roles) if role == after and role in ("user", "assistant")}
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-@settings(
+seeded = settings(
     max_examples=EXAMPLES, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
-@given(
-    budget=st.sampled_from(BUDGETS),
-    prompt=st.integers(0, 2),
-    actions=st.lists(st.tuples(st.sampled_from(ACTIONS), st.integers(0, 999)), min_size=1, max_size=40)
-    | st.lists(st.tuples(st.sampled_from(ACTIONS), st.integers(0, 999)), min_size=20, max_size=40),
-)
-def test_every_context_keeps_the_promises(bench_store, shape, budget, prompt, actions):
-    application = Application(bench_store, shape(), budget, prompt)
-    for action, seed in actions:
+
+
+def scripts(actions, most):
+    step = st.tuples(st.sampled_from(actions), st.integers(0, 999))
+    return st.lists(step, min_size=1, max_size=most) | st.lists(step, min_size=most // 2, max_size=most)
+
+
+def play(application, script):
+    for action, seed in script:
         application.rng.seed(seed)
         getattr(application, action)()
         application.look()
+
+
+def test_every_policy_key_is_generated():
+    assert POLICIES.keys() == set(Policy.__struct_fields__)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@seeded
+@given(budget=st.sampled_from(BUDGETS), prompt=st.integers(0, 2), script=scripts(ACTIONS, 40))
+def test_every_context_keeps_the_promises(bench_store, shape, budget, prompt, script):
+    play(Application(bench_store, shape(), budget, prompt), script)
+
+
+@seeded
+@given(budget=st.sampled_from(BUDGETS), script=scripts(ANYTHING, 16))
+def test_any_sequence_of_messages_under_any_policy_keeps_them_too(bench_store, budget, script):
+    play(Anything(bench_store, budget), script)
