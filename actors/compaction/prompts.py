@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from recentd.actors.compaction.redaction import redacted
 from recentd.actors.compaction.segments import Piece, joined, size
 from recentd.actors.compaction.tokens import MESSAGE_FRAMING, REQUEST_FRAMING, clip, count
 
@@ -88,7 +89,7 @@ def _brief(system: str, style: Style, summary_tokens: int, limit: int) -> Brief:
     )
     tokens = _count_fixed(system) + _count_fixed(_OPEN + _CLOSE + ask) + 2 * MESSAGE_FRAMING + REQUEST_FRAMING
     if style.instructions:
-        instructions = f"The application adds:\n{clip(style.instructions, limit // _INSTRUCTION_SHARE)}"
+        instructions = f"The application adds:\n{clip(redacted(style.instructions), limit // _INSTRUCTION_SHARE)}"
         system, tokens = system + instructions, tokens + count(instructions)
     return Brief(system, ask, tokens, summary_tokens)
 

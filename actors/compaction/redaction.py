@@ -44,14 +44,14 @@ _PRIVATE_KEY = re.compile(
 _KEY_END = re.compile(f"-----END {_KEY_LABEL}")
 _KEY_LINES_REVERSED = re.compile(r"(?:(?:\s|[nr]?\\){1,4}[A-Za-z0-9+/=]++)+")
 
-# These five are matched against lower case.
+# The patterns of headers and names are matched against lower case.
 _AUTHORIZATION = re.compile(
     r"""(?:bearer (?=[a-z._~+/-]{0,64}\d)|authorization[\\"']{0,4}[:=] ?[\\"']{0,4}(?:bearer|basic|token) )"""
     r"([a-z0-9._~+/-]{7,}[a-z0-9_~+/-]=*)"
 )
 _SECRET_NAME = re.compile(
     r"(?P<name>pass(?:word|wd|phrase|(?<=_pass))|pwd|密码|secret(?:_key_base)?|token|key)"
-    r"""(?:[\\"'\]*]{0,5}[ \t]{0,9}(?P<sign>=>|:=|[:：]|=(?!=)|(?<= )is:? |是)[ \t]{0,9}| (?=[^\s-]))"""
+    r"""(?:[\\"'\]*]{0,5}[ \t]{0,9}(?P<sign>=>|:=|[:：]|=(?!=)|(?<= )is:? |是)(?:\*\* )?[ \t]{0,9}| (?=[^\s-]))"""
 )
 _SECRET_KEY = re.compile(
     r"(?:api|access|secret|private|account|auth|signing|encryption|master|subscription|app)[ _-]?$"
@@ -60,6 +60,7 @@ _CURSOR = re.compile(r"(?:page|next|continuation|sync|idempotency|[be]os|pad|unk
 _FLAG = re.compile(r"--[\w-]*$")
 _QUOTED = re.compile(r"""(\\{0,3}["'`])((?:\\.|[^\\\n]){0,512}?)\1""")
 _BARE = re.compile(r"""(?:\\{0,3}["'`])?((?:(?![,;&]\w{1,30}=)[!#-&(-\[\]-_a-~]){1,4096})""")
+_WHOLE_WORD = re.compile(r"""(?:\\{0,3}["'`])?((?:(?!\\+[nr"])[^\s"`]){1,4096})""")  # a variable's value
 _NO_VALUE = re.compile(
     r"\$\{.*|\$[A-Z_]+|\$\(.*|[<{\[].*[>}\]]|\W*|\[redacted.*"
     r"|(?i:none|null|nil|true|false|str|string|bytes|undefined|required|optional|password)"
@@ -136,8 +137,8 @@ def _named(text: str) -> _Spans:
             continue
         if quoted := _QUOTED.match(text, at):
             value, end = quoted[2], quoted.end(2)
-        elif bare := _BARE.match(text, at):
-            value = bare[1].rstrip(".,;)}")
+        elif bare := (_WHOLE_WORD if variable else _BARE).match(text, at):
+            value = bare[1].rstrip(".,:;)}'")
             end = bare.start(1) + len(value)
         else:
             continue

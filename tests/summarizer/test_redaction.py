@@ -28,6 +28,8 @@ SECRETS = [
     *((form, "Zq7x!a") for form in ("My password is {}.", "secret = '{}'", "Pwd={};Server=db", "密码：{}，好")),
     ("password: {}\nuser: ann", "swordfish"),
     ("OPENAI_KEY={}", RANDOM),
+    ("PASSWORD={} make", "ä;b=c'd"),
+    ("**Password:** {}", "Zq7x!a"),
     *(("card {}, thanks", card) for card in ("4111111111111111", "5555-5555-5555-4444", "3782 822463 10005")),
     ("2027 {} 123", "4111 1111 1111 1111"),
     ("卡号{}。", "6200000000000005"),
@@ -57,6 +59,7 @@ def test_no_cut_lets_part_of_a_secret_through(form, secret):
         "task-2027-migrate-the-orders-table sk-learn-compatible-estimators https://a.example:8443/u@b",
         "token = get_token(user2)\npassword: str\nf(password=password, api_key=self.api_key, max_tokens=100000000)",
         'PWD=/srv/app API_KEY=$API_KEY CACHE_KEY=user:42 {"key": "PROJ-12345", "next_page_token": "abc123def456"}',
+        "def read(name, pwd=None):",
         "The bearer responsible says the password is wrong. The secret is patience.",
     ],
 )
@@ -90,7 +93,12 @@ def test_a_ledger_from_before_redaction_loses_its_secrets():
 @pytest.mark.parametrize("input_tokens", [1_000, 8_000])
 async def test_no_request_or_memo_holds_a_secret(input_tokens):
     model = Scripted(tagged(f"The key is sk-{RANDOM}."))
-    given = assignment(MESSAGES, memo=f"Card 4111111111111111, sk-{RANDOM}.", task=f"sk-{RANDOM * 9} " * 900)
+    given = assignment(
+        MESSAGES,
+        memo=f"Card 4111111111111111, sk-{RANDOM}.",
+        task=f"sk-{RANDOM * 9} " * 900,
+        instructions=f"Use ghp_{RANDOM}.",
+    )
     assert await summarizer_of(model, input_tokens).summarize(given, ungated()) == "The key is [redacted]."
     sent = "".join(asked.user for asked in model.asked)
     assert "48213977" in sent
