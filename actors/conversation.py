@@ -14,6 +14,7 @@ import trio
 from recentd.actors import clock, edits, queries
 from recentd.actors.compaction import backoff
 from recentd.actors.compressor import Compressor
+from recentd.actors.displaced import add_displaced
 from recentd.actors.job import Report
 from recentd.actors.journal import Journal
 from recentd.actors.loading import Outdated
@@ -115,6 +116,8 @@ class Conversation:
         if not isinstance(request, _INSPECTIONS):
             journal.in_use, self._closed = True, False
         match request:
+            case requests.Append(displaced=list(seqs)):
+                return await add_displaced(journal, request, seqs, call.size)
             case requests.Turn():
                 await edits.append(journal, request, call.size)
                 return await self._context(call, request)

@@ -32,7 +32,7 @@ async def compute(size: int, work: Callable[[], T]) -> T:
         try:
             return _within_time_limit(work) if _time_limited else work()
         except _Overrun:
-            pass
+            _end_time_limit()  # in case it struck during the clean-up
     return await trio.to_thread.run_sync(work, abandon_on_cancel=True)
 
 
@@ -62,17 +62,21 @@ def _within_time_limit(work: Callable[[], T]) -> T:
     global _inline
     try:
         _inline = True
-        signal.setitimer(signal.ITIMER_REAL, INLINE_SECONDS)
+        # It repeats, because an exception that lands in a finaliser is swallowed.
+        signal.setitimer(signal.ITIMER_REAL, INLINE_SECONDS, INLINE_SECONDS)
         return work()
     finally:
-        _inline = False
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        _end_time_limit()
+
+
+def _end_time_limit() -> None:
+    global _inline
+    _inline = False
+    signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _interrupt(*_: object) -> None:
-    global _inline
     if _inline:
-        _inline = False
         raise _Overrun
 
 
