@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from msgspec.msgpack import decode, encode
 
@@ -23,6 +23,7 @@ MAX_HIT_CHARS = 2_000
 # A batch is a few milliseconds of work.
 BATCH_BYTES = 48 * 1024
 BATCH_MESSAGES = 300
+BATCH_POSTINGS = 8_000  # every other write waits for a batch, and Han text has two terms for each character
 # Less than this is quicker to read at each search than to index, and a short conversation needs no index at all.
 MIN_BATCH_BYTES = 8 * 1024
 # The newest messages are the ones that get edited or regenerated, so they stay out of the index while they are small.
@@ -86,16 +87,24 @@ def index_batches(store: Store, conversation: int, last: int) -> Iterator[IndexB
 
 
 def _batches(conversation: int, epoch: int, entries: list[Entry]) -> Iterator[IndexBatch]:
-    """One batch; but a long message takes several, and counts as indexed only with the last of them."""
-    batch = IndexBatch(conversation, epoch, entries[0].seq - 1, [], b"")
+    """Usually one batch. A long message takes several, and counts as indexed only with the last of them."""
+    batch, postings = IndexBatch(conversation, epoch, entries[0].seq - 1, [], b""), 0
     for entry in entries:
-        for piece, terms in enumerate(_terms(entry)):
-            if piece:
+        for piece, terms in enumerate(chain.from_iterable(map(_split, _terms(entry)))):
+            if piece or postings + len(terms) > BATCH_POSTINGS:
                 yield batch
-                batch = IndexBatch(conversation, epoch, entry.seq - 1, [], b"")
+                batch, postings = IndexBatch(conversation, epoch, entry.seq - 1, [], b""), 0
             batch.rows.append((entry.seq, terms))
+            postings += len(terms)
         batch.traits += trait(entry)
     yield batch
+
+
+def _split(terms: set[str]) -> list[set[str]]:
+    if len(terms) <= BATCH_POSTINGS:
+        return [terms]
+    listed = list(terms)
+    return [set(listed[start : start + BATCH_POSTINGS]) for start in range(0, len(listed), BATCH_POSTINGS)]
 
 
 def ends_a_message(batch: IndexBatch) -> bool:
