@@ -9,6 +9,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from hashlib import sha256
 
 import pytest
 
@@ -16,6 +17,7 @@ from recentd.protocol.limits import MIB
 from recentd.storage import sqlite as backend
 from recentd.storage.backup import backup
 from recentd.storage.records import Erase, Head, JobNote, Layout, Memo
+from recentd.storage.sqlite_scrub import scrub_whole
 from recentd.storage.store import CannotOpen
 from tests.storage.building import change, commit, create, entries, entry, history, job
 
@@ -66,7 +68,16 @@ def run_elsewhere(path, sql):
 
 
 def erase_half_and_look(store, heads, database):
-    assert all(store.commit([Erase(head) for head in heads[::2]]))
+    # Which page holds a stray copy is chance, so after one erasure no page may have anything left to scrub.
+    assert commit(store, Erase(heads[0]))
+    scrub(store)
+    copy = database.parent.with_name("scrubbed.db")
+    subprocess.run(["cp", database, copy], check=True)
+    before = sha256(copy.read_bytes()).digest()
+    scrub_whole(copy, run_sql(database, "PRAGMA page_size")[0][0])
+    assert sha256(copy.read_bytes()).digest() == before
+
+    assert all(store.commit([Erase(head) for head in heads[2::2]]))
     scrub(store)
     commit(store, change(heads[1], store.load(heads[1].name).last))
     left = on_disk(database.parent)
@@ -179,11 +190,12 @@ def test_erasing_leaves_no_trace_after_another_programs_checkpoint(opener, datab
 
 def test_the_next_start_finishes_an_erasure_that_a_kill_cut_short(opener, database, tmp_path):
     store = opener()
-    store.commit([Erase(head) for head in interleave(store)])
+    store.commit([Erase(head) for head in interleave(store)[::2]])
     copy = shutil.copytree(database.parent, tmp_path / "copy")
     run_elsewhere(copy / database.name, "SELECT * FROM ids")
     scrub(opener(folder="copy"))
-    assert b"TEXT" not in on_disk(copy)
+    left = on_disk(copy)
+    assert [number for number in range(60) if b"TEXT%02d" % number in left] == list(range(1, 60, 2))
 
 
 def test_another_program_that_reads_the_database_leaves_the_log_alone(opener, database):
