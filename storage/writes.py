@@ -241,7 +241,7 @@ class _Wave:
         if isinstance(write, JobNote):
             if state is None or state.holder not in (0, self._author.holder):
                 return None if state and state.orphaned else False
-            if write.job.outcome == "running" and write.job.id != state.job and self._is_done_already(write):
+            if write.job.id != state.job and self._is_done_already(write):
                 return False
             self._note_job(write.conversation, write.job, state)
             return True
