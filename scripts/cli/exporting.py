@@ -25,13 +25,14 @@ from recentd.storage.sqlite_file import publish
 
 _READ_ATTEMPTS = 3
 _PROGRESS_STEP = 1_000
+_FORMATS = click.Choice(["jsonl", "neko"], case_sensitive=False)
 
 
 @click.command("export")
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @prefix_option
 @click.option("-o", "--output", type=click.Path(path_type=Path, allow_dash=True), help="Where to write, if not here.")
-@click.option("--format", "format_", type=click.Choice(["jsonl", "neko"]), default="jsonl", show_default=True)
+@click.option("--format", "format_", type=_FORMATS, default="jsonl", show_default=True)
 @click.option("--force", is_flag=True, help="Replace the output file if it exists.")
 @with_client
 def export_command(
@@ -39,7 +40,8 @@ def export_command(
 ) -> None:
     """Write the named conversations, or all of them, to standard output or a file.
 
-    jsonl has one conversation a line, with its times, policy, memos and pins, and `recentd import` reads it back.
+    jsonl has one conversation a line, with its times, policy, memos, pins and displaced messages, and `recentd import`
+    reads it back.
     neko is N.E.K.O's recent.json for one NAME, and otherwise a new folder of NAME/recent.json.
     """
     if names and prefix:
@@ -78,9 +80,9 @@ def _read(client: Client, advance: Callable[[int], None], entry: Listing) -> Tra
     for _ in range(_READ_ATTEMPTS):
         try:
             status = chat.status()
-        except NotFound:
-            return None
-        count = status.gauge.seq
+            count, choices, pins = status.gauge.seq, status.choices, status.pins
+        except NotFound:  # also if it has no messages and no policy, when it may still hold a memo or displaced ones
+            count, choices, pins = 0, {}, []
         memos = [memo for memo in chat.memos() if memo.covered <= count]
         entries = []
         for stored in islice(chat.entries(), count):
@@ -89,11 +91,13 @@ def _read(client: Client, advance: Callable[[int], None], entry: Listing) -> Tra
                 advance(_PROGRESS_STEP)
         advance(count % _PROGRESS_STEP)
         # Appends do no harm, but a rewind between two pages would join two histories.
-        now = listing(client, entry.name)
-        untouched = now is not None and now.updated == entry.updated
+        if (now := listing(client, entry.name)) is None:
+            return None
+        untouched = now.updated == entry.updated
         if len(entries) == count and (untouched or entries == list(islice(chat.entries(), count))):
+            displaced = list(chat.entries(displaced=True))  # last, so that what a `sync` replaces now is not missed
             messages, times = [stored.message for stored in entries], [stored.time for stored in entries]
-            return Transcript(entry.name, messages, times, status.choices, memos, status.pins)
+            return Transcript(entry.name, messages, times, choices, memos, pins, displaced)
     raise Conflict(f"{entry.name!r} keeps being rewound while it is read")
 
 

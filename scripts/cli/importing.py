@@ -27,11 +27,15 @@ from recentd.scripts.transcripts.checking import check_name
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path, allow_dash=True))
 @click.option("--name", help="The name to store a single conversation under.")
 @click.option("--prefix", default="", help="Put this before every name.")
-@click.option("--preset", type=click.Choice(list(PRESETS)), help="A policy for conversations that bring none.")
+@click.option(
+    "--preset",
+    type=click.Choice(list(PRESETS), case_sensitive=False),
+    help="A policy for conversations that bring none.",
+)
 @click.option(
     "--format",
     "source",
-    type=click.Choice(get_args(Source)),
+    type=click.Choice(get_args(Source), case_sensitive=False),
     default="auto",
     help="Whether a leading `system` entry is a memo (neko) or a system prompt (langchain).",
 )
@@ -72,7 +76,7 @@ class _Spool:
     renamed: list[tuple[str, str]] = attrs.Factory(list)
 
     def add(self, transcript: Transcript) -> None:
-        if not (transcript.messages or transcript.memos or transcript.policy):
+        if not (transcript.messages or transcript.memos or transcript.policy or transcript.displaced):
             self.empty += 1
             return
         wanted, content = transcript.id, fingerprint(transcript)

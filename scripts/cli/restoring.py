@@ -2,7 +2,8 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -11,10 +12,13 @@ import msgspec
 
 from recentd.protocol import Client, Conflict, Conversation, MemoEntry
 from recentd.protocol.limits import MAX_NAME_CHARS, MIB
+from recentd.protocol.messages import Message
+from recentd.protocol.replies import HistoryEntry
 from recentd.scripts.cli.connect import listing
 from recentd.scripts.transcripts import Transcript
 
 Outcome = Literal["imported", "extended", "unchanged"]
+Displaced = HistoryEntry[Message]
 
 # Small enough that the daemon's other callers hardly notice one.
 BATCH_BYTES = 2 * MIB
@@ -38,8 +42,11 @@ class Restored:
 
 
 def fingerprint(transcript: Transcript) -> str:
-    content = msgspec.msgpack.encode((transcript.messages, transcript.memos[:1]), order="sorted")
-    return hashlib.sha256(content).hexdigest()
+    return _digest((transcript.messages, transcript.memos[:1]))
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(content, order="sorted")).hexdigest()
 
 
 def spare_name(transcript: Transcript) -> str:
@@ -65,6 +72,7 @@ class Restorer:
         stored = listing(self.client, name)
         if stored is None:
             self._write(chat, transcript, 0, {})
+            self._add_displaced(chat, transcript.displaced, ())
             return Restored(transcript.id, name, "imported", count)
 
         memos = chat.memos() if transcript.memos else []
@@ -74,14 +82,15 @@ class Restorer:
                 _resume(chat, transcript)
             return None
         self.advance(min(stored.seq, count))
+        displaced = self._add_displaced(chat, transcript.displaced, chat.entries(displaced=True))
         if stored.seq > count and not _left_paused(choices):
-            return Restored(transcript.id, name, "unchanged", 0)
+            return Restored(transcript.id, name, "extended" if displaced else "unchanged", 0)
 
         # The same again, an import that was cut short, or a file that has grown.
         later = [memo for memo in transcript.memos if not memos or memo.covered > memos[-1].covered]
         self._write(chat, msgspec.structs.replace(transcript, memos=later), stored.seq, choices)
         added = max(0, count - stored.seq)
-        return Restored(transcript.id, name, "extended" if later or added else "unchanged", added)
+        return Restored(transcript.id, name, "extended" if later or added or displaced else "unchanged", added)
 
     def _write(self, chat: Conversation, transcript: Transcript, stored: int, choices: dict[str, Any]) -> None:
         with _policy_applied(chat, transcript, choices):
@@ -92,14 +101,29 @@ class Restorer:
             self._put_memos(chat, [memo for memo in transcript.memos if memo.covered > stored])
 
     def _append(self, chat: Conversation, transcript: Transcript, stored: int) -> None:
-        for first, end in _batches(transcript, stored):
+        for first, end in _batches(transcript.messages, stored):
             self._check_stop()
             messages, times = transcript.messages[first:end], transcript.times and transcript.times[first:end]
-            # With this key, two imports of one file that run at once still store it once.
-            key = f"import:{first}:{hashlib.sha256(msgspec.msgpack.encode((messages, times))).hexdigest()}"
-            if chat.append(messages, times=times, key=key) != end:
+            if chat.append(messages, times=times, key=_key(first, messages, times)) != end:
                 raise Conflict(f"something else wrote to {chat.name!r} during the import, which has stopped")
             self.advance(end - first)
+
+    def _add_displaced(self, chat: Conversation, wanted: list[Displaced], stored: Iterable[Displaced]) -> bool:
+        """Whether any were missing."""
+        entries = _missing(wanted, stored) if wanted else []
+        messages = [entry.message for _, entry in entries]
+        for first, end in _batches(messages, 0):
+            self._check_stop()
+            batch = entries[first:end]
+            self.client.call(
+                "append",
+                conversation=chat.name,
+                messages=messages[first:end],
+                times=[entry.time for _, entry in batch],
+                displaced=[entry.seq for _, entry in batch],
+                key=_key(batch[0][0], batch),
+            )
+        return bool(entries)
 
     def _put_memos(self, chat: Conversation, memos: list[MemoEntry]) -> None:
         for memo in memos:
@@ -144,10 +168,26 @@ def _agrees(chat: Conversation, memos: list[MemoEntry], transcript: Transcript) 
     return all(message == entry.message for message, entry in zip(transcript.messages, chat.entries(), strict=False))
 
 
-def _batches(transcript: Transcript, first: int) -> Iterator[tuple[int, int]]:
-    size, count = 0, len(transcript.messages)
+def _key(first: int, *content: object) -> str:
+    """With this key, two imports of one file that run at once still store it once."""
+    return f"import:{first}:{hashlib.sha256(msgspec.msgpack.encode(content)).hexdigest()}"
+
+
+def _missing(wanted: list[Displaced], stored: Iterable[Displaced]) -> list[tuple[int, Displaced]]:
+    """The entries of `wanted` that are not stored, each after its index. Equal ones are counted."""
+    held = Counter(map(_digest, stored))
+    missing = []
+    for index, entry in enumerate(wanted):
+        held[digest := _digest(entry)] -= 1
+        if held[digest] < 0:
+            missing.append((index, entry))
+    return missing
+
+
+def _batches(messages: list[Message], first: int) -> Iterator[tuple[int, int]]:
+    size, count = 0, len(messages)
     for end in range(first + 1, count + 1):
-        size += len(msgspec.msgpack.encode(transcript.messages[end - 1]))
+        size += len(msgspec.msgpack.encode(messages[end - 1]))
         if size >= BATCH_BYTES or end - first == BATCH_MESSAGES or end == count:
             yield first, end
             first, size = end, 0

@@ -7,9 +7,11 @@ import msgspec
 from recentd.actors.compaction.intake import checked_time, json_message
 from recentd.protocol import limits
 from recentd.protocol.client.packing import pack_messages
-from recentd.protocol.errors import BadRequest
+from recentd.protocol.errors import BadRequest, RecentdError
 from recentd.protocol.messages import Message, read
 from recentd.protocol.policy import MAX_BUDGET, Policy, changed_choices, resolve_policy
+from recentd.protocol.replies import HistoryEntry
+from recentd.protocol.requests import MAX_SEQ
 from recentd.scripts.transcripts.transcript import Transcript
 
 
@@ -30,7 +32,7 @@ def checked_transcript(fields: dict[str, Any]) -> Transcript:
     """`fields["messages"]` must have been checked already."""
     try:
         transcript = msgspec.convert(fields | {"messages": []}, Transcript)
-        msgspec.msgpack.encode(transcript)
+        msgspec.msgpack.encode(msgspec.structs.replace(transcript, displaced=[]))
     except msgspec.ValidationError as error:
         raise BadRequest(str(error).replace("$.", "")) from None
     except (UnicodeEncodeError, OverflowError):
@@ -53,8 +55,20 @@ def checked_transcript(fields: dict[str, Any]) -> Transcript:
         if len(memo.text) > limits.MAX_MEMO_CHARS:
             raise BadRequest(f"`memos[{index}]` is past the limit of {limits.MAX_MEMO_CHARS:,} characters")
         earlier = memo.covered
+    for index, entry in enumerate(transcript.displaced):
+        _check_displaced(entry, index)
     resolve_policy(Policy(budget=MAX_BUDGET), changed_choices({}, transcript.policy))
     return transcript
+
+
+def _check_displaced(entry: HistoryEntry[Message], index: int) -> None:
+    try:
+        if not 1 <= entry.seq <= MAX_SEQ:
+            raise BadRequest(f"`seq` must be from 1 to {MAX_SEQ:,}")
+        checked_time(entry.time, index)
+        entry.message = checked_message(entry.message)
+    except RecentdError as error:
+        raise BadRequest(f"`displaced[{index}]`: {error.message.replace(f'times[{index}]', '`time`')}") from None
 
 
 def check_name(name: str) -> None:

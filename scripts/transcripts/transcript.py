@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from recentd.protocol.messages import Message
-from recentd.protocol.replies import MemoEntry
+from recentd.protocol.replies import HistoryEntry, MemoEntry
 
 
 class Unreadable(Exception):
@@ -21,4 +21,5 @@ class Transcript(Struct, omit_defaults=True):
     policy: dict[str, Any] = {}  # only the keys that the conversation set itself
     memos: list[MemoEntry] = []  # oldest first
     pins: list[int] = []
+    displaced: list[HistoryEntry[Message]] = []  # what `sync` replaced, in the order of its replacing
     input_tokens: list[int | None] | None = None  # the provider's count for each assistant message's context

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from recentd.protocol import Client, MemoEntry, Unavailable
+from recentd.protocol import BadRequest, Client, Conflict, MemoEntry, Unavailable
 from recentd.scripts.cli import restoring
 from recentd.scripts.transcripts import Transcript
 from tests.cli.conftest import dialogue, stored
@@ -22,6 +22,59 @@ def whole(name):
         "memos": MEMOS,
         "pins": [4],
     }
+
+
+def test_displaced_messages_are_exported_and_imported_once(recentd, file, client, chat):
+    def prompt(text):
+        return {"role": "system", "content": text}
+
+    chat.append([prompt("Be brief."), *dialogue(4)], times=["2025-03-01T10:00:00+02:00"] * 5)
+    chat.sync([prompt("Be kind."), *dialogue(2), *dialogue(2, "letter")])
+    earlier = file(recentd("export", chat.name).out, name="earlier.jsonl")
+    chat.sync([])
+    later = file(recentd("export", chat.name).out, name="later.jsonl")
+    displaced = list(chat.entries(displaced=True))
+    assert [entry.seq for entry in displaced] == [4, 5, 1, 1, 2, 3, 4, 5]
+
+    copy = client.conversation(chat.name + "-copy")
+    for path, count in (earlier, 3), (earlier, 3), (later, 8), (earlier, 8), (later, 8):
+        recentd("import", path, "--name", copy.name)
+        assert list(copy.entries(displaced=True)) == displaced[:count]
+    assert copy.context().messages == [prompt("Be kind."), *dialogue(2), *dialogue(2, "letter")]
+
+    chat.delete()
+    recentd("import", later)  # it holds nothing but displaced messages
+    assert recentd("export", chat.name).out == later.read_text()
+
+
+def test_a_conversation_that_holds_only_a_memo_is_exported(recentd, chat):
+    chat.compact(summary="Long ago.", covered=0)
+    assert recentd("export", chat.name).json["memos"] == MEMOS[:1]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "complaint"), [({"seq": 0}, "`seq`"), ({"time": "noon"}, "`time`"), ({"message": {"role": "x"}}, "role")]
+)
+def test_a_bad_displaced_entry_stores_nothing(recentd, file, client, name, wrong, complaint):
+    entry = {"seq": 1, "time": "2025-03-01T10:00:00Z", "message": dialogue(1)[0]} | wrong
+    said = recentd("import", file({"id": name, "messages": dialogue(2), "displaced": [entry]}), status=1).err
+    assert "`displaced[0]`" in said
+    assert complaint in said
+    assert client.list(name) == []
+
+
+def test_appending_to_the_displaced_is_keyed_and_checked(client, chat):
+    def send(op="append", **fields):
+        return client.call(op, **{"conversation": chat.name, "messages": dialogue(2), "displaced": [7, 7]} | fields)
+
+    assert send(key="k") == send(key="k") == {"seq": 0}
+    with pytest.raises(Conflict):
+        send(key="k", displaced=[7, 8])
+    for wrong in {"op": "turn"}, {"pin": True}, {"displaced": [1]}, {"displaced": [0, 1]}, {"messages": [{}, {}]}:
+        with pytest.raises(BadRequest):
+            send(**wrong)
+    assert [(entry.seq, entry.message) for entry in chat.entries(displaced=True)] == [(7, one) for one in dialogue(2)]
+    assert stored(chat) == []
 
 
 def test_importing_twice_stores_once(recentd, file, chat):
