@@ -1,5 +1,6 @@
 """Real daemons that share one PostgreSQL database."""
 
+import itertools
 import os
 import select
 import signal
@@ -174,6 +175,31 @@ def test_a_killed_daemons_conversation_is_served_at_once_and_its_summary_picked_
         assert b.turn(say("Yes.", "assistant")).seq == 34
     finally:
         cluster.daemons[0].start()
+
+
+def test_a_summary_that_is_merged_while_another_daemon_claims_it_is_not_made_again(cluster, chats, postgres):
+    a, b, _ = chats
+
+    def blocked():
+        return len(postgres.sql("SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock'"))
+
+    def requests():
+        return cluster.clients[1].status().counters["requests"]
+
+    hold_a_job(cluster, a)
+    with ThreadPoolExecutor() as pool, postgres.connect(cluster.url) as connection, connection.transaction():
+        connection.execute("SELECT FROM recentd.conversations FOR UPDATE")
+        cluster.llm.release()
+        eventually(lambda: blocked() >= 1)  # the merge, which gives up the lease
+        pool.submit(b.history)
+        eventually(lambda: blocked() >= 2)  # a claim, from a window without that memo
+        # A request that overtakes the refusal of that claim ends the job as moot, though it never began.
+        own_requests = itertools.count(requests() + 1)
+        pool.submit(b.jobs)
+        eventually(lambda: requests() > next(own_requests))
+    eventually(lambda: b.status().memo == "From the first daemon." and b.status().gauge.job is None)
+    assert [job.outcome for job in b.jobs()] == ["merged"]
+    assert cluster.llm.count == 1
 
 
 def test_nobody_waits_for_the_job_of_a_killed_daemon(cluster, chats, postgres):
