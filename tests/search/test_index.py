@@ -176,3 +176,17 @@ def test_recall_brings_the_answer_that_follows_a_match(store):
     assert chat.recall("name of the parrot", before=200, max_tokens=100)[:2] == [101, 102]
     assert max(chat.recall("parrot", before=102, max_tokens=1_000)) == 101
     assert chat.recall("okapi", before=200, max_tokens=100) == []
+
+
+def test_text_with_very_many_terms_is_indexed_in_small_batches(store):
+    draw = random.Random(1)
+    texts = ["".join(map(chr, draw.choices(range(0x4E00, 0x9FFF), k=size))) for size in (3_000, 3_000, 15_000)]
+    chat = Chat(store, [*map(user, texts), *small_talk(100)])
+    for batch in search.index_batches(store, chat.head.id, chat.last):
+        assert sum(len(terms) for _, terms in batch.rows) <= search.BATCH_POSTINGS
+        assert commit(store, batch)
+    assert chat.indexed >= 3
+    for seq, text in enumerate(texts, 1):
+        assert [chat.hits(text[at : at + 2])[0].seq for at in range(0, len(text), 1_000)] == [seq] * (
+            len(text) // 1_000
+        )
