@@ -20,6 +20,7 @@ from recentd.storage.records import Excerpt, Layout
 DIGEST_SHARE = 8
 _WIDE_ROUND = 16  # calls
 _MOST_SPARE = 0.25  # of the room
+_LEAST_RESULT_TOKENS = 5  # its framing, its id and a word
 _CLIP_ATTEMPTS = 24  # the correction doubles each time, so the last is larger than any budget
 
 
@@ -89,11 +90,12 @@ def clipped_to_fit(window: Window) -> Window | None:
 def _clipped_with_spare(window: Window) -> Window | None:
     """A wide round keeps room for the results that it awaits, or each would have all the others clipped again."""
     newest = window.groups[-1] if window.groups else None
-    if newest and newest.awaited and (calls := sum(len(item.calls) for item in newest.items)) > _WIDE_ROUND:
-        spare = int(window.room * min(_MOST_SPARE, len(newest.awaited) / calls))
-        if fitted := _clipped(window, spare) or _clipped(window, spare // 4):
-            return fitted
-    return _clipped(window, 0)
+    if not (newest and newest.awaited and (calls := sum(len(item.calls) for item in newest.items)) > _WIDE_ROUND):
+        return _clipped(window, 0)
+    ample = int(window.room * min(_MOST_SPARE, len(newest.awaited) / calls))
+    least = len(newest.awaited) * _LEAST_RESULT_TOKENS  # without which the round cannot fit in the end
+    spares = sorted({max(ample, least), max(ample // 4, least), least}, reverse=True)
+    return next(filter(None, (_clipped(window, spare) for spare in spares)), None)
 
 
 def _clipped(window: Window, spare: int) -> Window | None:

@@ -8,7 +8,7 @@ from recentd.actors.compaction.intake import MAX_MESSAGE_VALUES
 from recentd.protocol import TooLarge, requests
 from recentd.scripts.validator import Validator
 from tests.window.bench import Bench
-from tests.window.shapes import SHAPES, Responses, dialogue, text_of, user
+from tests.window.shapes import SHAPES, Chat, Responses, dialogue, text_of, user
 
 
 @pytest.fixture
@@ -40,6 +40,14 @@ def test_parallel_results_appended_one_at_a_time(bench_store, tokenised, shape, 
         return bench
 
     assert tokenised(work, 120) < 8 * tokenised(work, 30)
+
+
+def test_a_round_that_cannot_fit_in_the_end_leaves_at_once(bench_store):
+    bench, ids = Bench(bench_store, budget=2_000), [f"c{n}" for n in range(240)]
+    bench.append([user("Go."), *Chat().reply(None, [(id, {}) for id in ids])])
+    assert bench.window.groups[-1].open
+    bench.append(Chat().results([("c0", " text" * 1_000)]))
+    assert bench.window.start == 4
 
 
 def test_items_that_follow_omitted_reasoning_lose_their_ids(bench_store):
