@@ -299,3 +299,11 @@ def test_a_smaller_default_budget_locks_no_conversation(start_daemon):
         daemon.restart(budget=1_000)
         assert valid(chat.context())[-1] == dialogue(100)[-1]
         assert chat.configure(summary_tokens=None).budget == 1_000
+
+
+def test_items_that_follow_omitted_reasoning_lose_their_ids(chat):
+    chat.configure(budget=200, auto=False)
+    history = [user("Go."), *Responses().reply("Done.", thinking="x" * 4_000)]
+    for message in history:
+        context = chat.turn(message)
+    assert not Validator(history).faults(context.messages, 200)

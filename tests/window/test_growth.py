@@ -8,7 +8,7 @@ from recentd.actors.compaction.intake import MAX_MESSAGE_VALUES
 from recentd.protocol import TooLarge, requests
 from recentd.scripts.validator import Validator
 from tests.window.bench import Bench
-from tests.window.shapes import SHAPES, Chat, Responses, dialogue, text_of, user
+from tests.window.shapes import SHAPES, Chat, dialogue, text_of, user
 
 
 @pytest.fixture
@@ -48,13 +48,6 @@ def test_a_round_that_cannot_fit_in_the_end_leaves_at_once(bench_store):
     assert bench.window.groups[-1].open
     bench.append(Chat().results([("c0", " text" * 1_000)]))
     assert bench.window.start == 4
-
-
-def test_items_that_follow_omitted_reasoning_lose_their_ids(bench_store):
-    bench, history = Bench(bench_store, budget=200), [user("Go."), *Responses().reply("Done.", thinking="x" * 4_000)]
-    for message in history:
-        bench.append([message])
-    assert not Validator(history).faults(bench.context().messages, 200)
 
 
 @pytest.mark.parametrize("values", [[{}] * MAX_MESSAGE_VALUES, [0] * 10**6, [[0] * 1_000] * 1_000], ids=len)

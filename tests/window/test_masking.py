@@ -62,7 +62,7 @@ async def test_the_summary_is_ready_before_masking_runs_out(rig, thinking):
     rig.model.latency = lambda: 2
     await rig.ask("append", "ann", messages=[system(), user("Read the pages.")])
     for n in range(140):
-        call = Anthropic().reply(None, [(f"c{n}", {"page": n})], thinking, seal="s" * 400)
+        call = Anthropic().reply(rig.text("ann", 40), [(f"c{n}", {"page": n})], thinking, seal="s" * 400)
         began = trio.current_time()
         context = await rig.ask("turn", "ann", messages=call + Anthropic().results([(f"c{n}", rig.text("ann", 2_200))]))
         assert trio.current_time() - began < 1, f"turn {n} waited"
