@@ -66,7 +66,7 @@ def with_recall(window: Window, found: Sequence[Entry]) -> Detour | None:
     if used > window.limit:
         return None
     messages[at : at + 1] = [pack(message) for message in placed]
-    return Detour(messages, used, len(window.system) + 1 if cut else at)
+    return Detour(messages, used, min(at, len(window.system) + 1) if cut else at)
 
 
 def _furthest_cut(window: Window) -> int:

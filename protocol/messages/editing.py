@@ -36,7 +36,7 @@ def user_message(pieces: Sequence[str | dict[str, Any]]) -> Message:
         return {"role": "user", "content": "".join(texts)}
     kind = "input_text" if any(part_type(piece) in RESPONSES_PARTS for piece in pieces) else "text"
     parts = [{"type": kind, "text": piece} if isinstance(piece, str) else piece for piece in pieces if piece]
-    return {"role": "user", "content": parts}
+    return {"role": "user", "content": [part | {"type": kind} if part_type(part) == "text" else part for part in parts]}
 
 
 def with_context(message: Message, text: str) -> list[Message]:

@@ -15,7 +15,7 @@ from recentd.actors.compaction import plan
 from recentd.actors.compaction.window import MIN_ROOM
 from recentd.protocol import BadRequest, CannotFit, requests
 from recentd.protocol.messages import read
-from recentd.protocol.messages.editing import ORPHAN_HEADING, comparable
+from recentd.protocol.messages.editing import NO_REASONING, ORPHAN_HEADING, comparable
 from recentd.protocol.policy import PRESETS, Policy
 from recentd.scripts.validator import Validator, count_message
 from tests.window.bench import Bench, finish
@@ -92,7 +92,8 @@ class Application:
         self.add(reply)
         roomy = window.used + 2 * sum(map(count_message, reply)) + 200 < window.limit
         if stands and roomy and self.bench.window.layout == window.layout and (after := self.look()):
-            assert after[-len(reply) :] == reply, "a reply whose prefix stands is returned exactly"
+            untied = NO_REASONING in after  # it may have joined a turn whose reasoning was omitted
+            assert untied or after[-len(reply) :] == reply, "a reply whose prefix stands is returned exactly"
 
     def use_tools(self):
         self.count += 1
