@@ -4,11 +4,14 @@ import contextlib
 import itertools
 import json
 import random
+from functools import partial
 
 import trio
 
 from recentd.actors import supervisor
+from recentd.actors.loading import load_window
 from recentd.protocol.errors import (
+    BadRequest,
     CannotFit,
     Conflict,
     Internal,
@@ -18,22 +21,15 @@ from recentd.protocol.errors import (
     SummaryFailed,
     Unavailable,
 )
+from recentd.protocol.policy import Policy
 from recentd.storage.recent_files import folder_name
 from tests.simulation.fakes import ENDPOINT_FAULTS, FAULTS, MARK
-from tests.simulation.invariants import check_context, check_status, marks_of
+from tests.simulation.inputs import BUDGETS, Author, policy_changes
+from tests.simulation.invariants import check_context, check_recall, check_refusal, check_status, marks_to_summarise
 from tests.simulation.rig import unpacked
 
 PASSING = (StorageFailed, Unavailable, Internal)
 STEPS = 18
-POLICIES = [
-    {},
-    {"budget": 600},
-    {"budget": 2_000},
-    {"blocking": True, "wait": 5},
-    {"max_messages": 8, "keep_messages": 3},
-    {"idle": 3, "keep_first_user": False},
-    {"blocking": None, "max_messages": None, "keep_messages": None, "idle": None},
-]
 
 
 class User:
@@ -42,6 +38,8 @@ class User:
     def __init__(self, rig, chance, family, name, everyone, history=()):
         self.rig, self.chance, self.family, self.name, self.everyone = rig, chance, family, name, everyone
         self.history = list(history)
+        self.author = Author(chance, partial(rig.text, family))
+        self.policy = Policy()  # but for its budget, which a restart may change
         self.in_use = False  # it has stored a message since it was last closed
         self._keys = itertools.count()
         everyone.append(self)
@@ -50,7 +48,10 @@ class User:
         weights = {
             self.talk: 14, self.talk_once: 3, self.pour: 1, self.compact: 2, self.bring_summary: 0.5, self.rewind: 1.5,
             self.fork: 0.5, self.pin: 1, self.configure: 1, self.close: 1.5, self.delete: 0.5, self.crash: 1,
+            self.sync: 1.5, self.recall: 1,
         }  # fmt: skip
+        if self.chance.random() < 0.5:
+            await self.configure()
         for _ in range(steps):
             await self.chance.choices(list(weights), list(weights.values()))[0]()
             await self.check()
@@ -70,33 +71,22 @@ class User:
         context = None
         try:
             context = await self.insist("context", wait=0)
-            check_context(context, self.history, self.rig.model)
+            check_context(context, self.history, self.rig.model, self.policy)
         except CannotFit as error:
-            assert error.details["pins"] > error.details["budget"] / 2
+            check_refusal(error, self.policy)
         check_status(await self.insist("status"), self.history, self.rig.model)
         if self.rig.overview:
             assert self.rig.stored(self.name) == self.history, "the disk does not hold what was acknowledged"
         return context
 
-    def batch(self):
-        chance, text = self.chance, lambda words: self.rig.text(self.family, words)
-        words = chance.choices((8, 40, 120, 1_500), (4, 8, 3, 0.3))[0]
-        if chance.random() < 0.8:
-            return self.rig.messages(self.family, 2, words)
-        call = {"id": "call_1", "type": "function", "function": {"name": "read", "arguments": "{}"}}
-        return [
-            {"role": "assistant", "content": text(5), "tool_calls": [call]},
-            {"role": "tool", "tool_call_id": "call_1", "content": text(words)},
-        ]
-
     async def talk(self):
         """Several clients at once, each with its own key."""
         if not self.history and self.chance.random() < 0.5:
             await self._store([[{"role": "system", "content": self.rig.text(self.family, 20)}]])
-        await self._store([self.batch() for _ in range(self.chance.choice((1, 1, 2, 4)))])
+        await self._store([self.author.batch() for _ in range(self.chance.choice((1, 1, 2, 4)))])
 
     async def pour(self):
-        await self._store([self.rig.messages(self.family, self.chance.choice((20, 60)), 80)])
+        await self._store([self.author.batch(self.chance.choice((10, 30)))])
 
     async def _store(self, batches):
         seqs, contexts = {}, []
@@ -120,12 +110,12 @@ class User:
             self.history += messages
             assert seq == len(self.history), "a message was lost or doubled"
         for context in contexts:
-            check_context(context, self.history[: context.seq], self.rig.model)
+            check_context(context, self.history[: context.seq], self.rig.model, self.policy)
         self.in_use = True
 
     async def talk_once(self):
         """With no key and no retry: a batch that was not acknowledged is stored whole or not at all."""
-        messages, began = self.batch(), trio.current_time()
+        messages, began = self.author.batch(), trio.current_time()
         try:
             await self.rig.ask("append", self.name, messages=messages)
             assert trio.current_time() - began < 2, "an append waited for the model"
@@ -151,26 +141,39 @@ class User:
             pass
 
     async def bring_summary(self):
-        said = [message for message in self.history if message["role"] != "system"]
-        if len(said) > 2:
-            memo = self.rig.model.memo_of(marks_of(said[:-2]))
-            await self.insist("compact", summary=memo, covered=len(self.history) - 2)
+        if self.history:
+            covered = self._any_seq() + 1
+            memo = self.rig.model.memo_of(marks_to_summarise(self.history[:covered]))
+            await self.insist("compact", summary=memo, covered=covered)
 
-    def _boundary(self):
-        """A seq that parts no call from its result."""
-        places = [at for at, message in enumerate(self.history) if message["role"] != "tool"]
+    def _any_seq(self):
+        """Before the last, and often near it."""
+        places = range(len(self.history))
         return self.chance.choice(places[-3:] if self.chance.random() < 0.5 else places)
+
+    async def sync(self):
+        kept = self._any_seq() if self.history and self.chance.random() < 0.5 else len(self.history)
+        messages = self.history[:kept] + self.author.batch()
+        with contextlib.suppress(CannotFit):
+            await self.insist("sync", messages=messages, wait=0)
+        self.history = messages
+
+    async def recall(self):
+        with contextlib.suppress(CannotFit):
+            context = await self.insist("context", wait=0, query="change the plan")
+            check_recall(context, self.history, self.policy)
 
     async def rewind(self):
         if self.history:
-            seq = self._boundary()
+            seq = self._any_seq()
             await self.insist("rewind", seq=seq)
             del self.history[seq:]
 
     async def fork(self):
         if self.history:
-            seq, name = self._boundary(), f"{self.family}{len(self.everyone)}-{next(self._keys)}"
+            seq, name = self._any_seq(), f"{self.family}{len(self.everyone)}-{next(self._keys)}"
             copy = User(self.rig, self.chance, self.family, name, self.everyone, self.history[:seq])
+            copy.policy, copy.author = self.policy, self.author
             copy._keys = self._keys  # the fork knows those that were used
             with contextlib.suppress(Conflict):  # an attempt whose answer was lost has made it, as the check will show
                 await self.insist("fork", to=name, seq=seq)
@@ -182,7 +185,8 @@ class User:
             await self.insist(self.chance.choice(("pin", "unpin")), seq=self.chance.randint(1, len(self.history) + 1))
 
     async def configure(self):
-        await self.insist("configure", policy=self.chance.choice(POLICIES))
+        with contextlib.suppress(BadRequest):
+            self.policy = (await self.insist("configure", policy=policy_changes(self.chance))).policy
 
     async def close(self):
         self.in_use = False
@@ -190,7 +194,7 @@ class User:
 
     async def delete(self):
         await self.insist("delete")
-        self.history, self.in_use = [], False
+        self.history, self.in_use, self.policy = [], False, Policy()
         assert not self.file.exists()
 
     async def crash(self):
@@ -204,7 +208,7 @@ class User:
 
 
 async def weather(rig, chance, calm):
-    """Every few seconds the model or the disk changes its mood, or the daemon restarts."""
+    """Every few seconds the model or the disk changes its mood, or the daemon restarts with another budget."""
 
     def mood(kinds):
         share = chance.choice((0, 0, 0.1, 0.4, 1))
@@ -228,7 +232,7 @@ async def weather(rig, chance, calm):
             case "mend":
                 rig.disk.mend()
             case "restart":
-                await rig.restart(abrupt=chance.random() < 0.6)
+                await rig.restart(abrupt=chance.random() < 0.6, budget=chance.choice(BUDGETS))
 
 
 async def scenario(seed, rig):
@@ -269,12 +273,13 @@ async def _behind(rig, users):
     levels = rig.status().levels
     if levels["running_jobs"] or levels["waiting_jobs"]:
         return [levels]
-    layouts = {user.name: rig.disk.real.load(user.name) for user in users if user.in_use}
-    return [
-        name
-        for name, stored in layouts.items()
-        if max(stored.layout.covered, stored.settings.system) + 1 < stored.layout.start and not stored.layout.unfit
-    ]
+    return [user.name for user in users if user.in_use and user.policy.auto and _lacks_summary(rig, user.name)]
+
+
+def _lacks_summary(rig, name):
+    """A conversation that cannot fit the present budget is not summarised."""
+    loaded = load_window(rig.disk.real, name, Policy(budget=rig.config.budget))
+    return loaded.saved.covered + 1 < loaded.saved.layout.start and not loaded.window.layout.unfit
 
 
 async def _check_rest(rig, users):
@@ -283,7 +288,9 @@ async def _check_rest(rig, users):
         user.in_use = bool(user.history)
     await _catch_up(rig, users)
     contexts = [await user.check() for user in users]
-    assert not any(context.degraded for context in contexts if context)
+    for user, context in zip(users, contexts, strict=True):
+        if context and context.degraded and user.policy.auto:
+            assert (await user.insist("status")).waiting_for == "the end of the model's tool turn"
     assert rig.status().levels["llm_requests_in_flight"] == 0
     for user in users:
         if not rig.disk.met_a_bug:  # the writer gives up on records that make the store crash
