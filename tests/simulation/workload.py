@@ -277,9 +277,10 @@ async def _behind(rig, users):
 
 
 def _lacks_summary(rig, name):
-    """A conversation that cannot fit the present budget is not summarised."""
+    """A conversation that does not fit, or did not at its last use, is not summarised."""
     loaded = load_window(rig.disk.real, name, Policy(budget=rig.config.budget))
-    return loaded.saved.covered + 1 < loaded.saved.layout.start and not loaded.window.layout.unfit
+    unfit = loaded.saved.layout.unfit or loaded.window.layout.unfit
+    return loaded.saved.covered + 1 < loaded.saved.layout.start and not unfit
 
 
 async def _check_rest(rig, users):
