@@ -20,24 +20,24 @@ from pathlib import Path
 
 import trio
 
-from recentd.actors import threads
-from recentd.actors.claims import claim_folder, claim_socket, listening
 from recentd.actors.compaction.tokens import encoding
 from recentd.actors.config import Config, StartupError
-from recentd.actors.indexer import Indexer
-from recentd.actors.listener import Listener
-from recentd.actors.monitor import Monitor, log
-from recentd.actors.overview import Overview
-from recentd.actors.services import Services
-from recentd.actors.snapshots import Snapshots
+from recentd.actors.conversation.services import Services
+from recentd.actors.router import Overview
+from recentd.actors.runtime import threads
+from recentd.actors.runtime.events import Monitor, log
+from recentd.actors.runtime.locks import claim_folder, claim_socket, listening
+from recentd.actors.search.indexer import Indexer
+from recentd.actors.servers.unix.listener import Listener
 from recentd.actors.summarizer import open_summarizer
 from recentd.actors.summarizer.interface import Summarizer
-from recentd.actors.supervisor import Supervisor
-from recentd.actors.writer import Writer
+from recentd.actors.supervisor.actor import Supervisor
+from recentd.actors.writer.actor import Writer
+from recentd.actors.writer.recent_json import Snapshots
 from recentd.protocol.errors import RecentdError
 from recentd.protocol.limits import MAX_CONNECTIONS
 from recentd.protocol.policy import Policy
-from recentd.storage.opening import open_store
+from recentd.storage.backends import open_store
 from recentd.storage.recent_files import RecentFiles
 from recentd.storage.records import Outage
 from recentd.storage.store import CannotOpen, Store
@@ -153,7 +153,7 @@ def _connection_limit(config: Config) -> int:
 def _metrics(port: int | None, overview: Overview) -> contextlib.AbstractContextManager[None]:
     if port is None:
         return contextlib.nullcontext()
-    from recentd.actors.metrics import serve_metrics
+    from recentd.actors.servers.prometheus import serve_metrics
 
     token = trio.lowlevel.current_trio_token()
     return serve_metrics(port, lambda: trio.from_thread.run_sync(overview.status, trio_token=token))

@@ -26,7 +26,7 @@ import msgspec
 from msgspec import Struct
 
 from recentd.actors.compaction.tokens import encoding
-from recentd.scripts.fake_replies import Kind, Received, Reply, ToolCall, http_reply, parse_request, respond
+from recentd.scripts.testing.fake_replies import Kind, Received, Reply, ToolCall, http_reply, parse_request, respond
 
 __all__ = ["FakeLLM", "Received", "Reply", "ToolCall"]
 

@@ -7,8 +7,9 @@ import os
 import pytest
 
 from recentd import protocol
-from recentd.scripts.process import DaemonProcess
-from tests.postgres import postgres, postgres_url  # noqa: F401
+from recentd.scripts.testing.process import DaemonProcess
+
+pytest_plugins = ["tests.support.postgres", "tests.support.store_fixtures", "tests.support.window_fixtures"]
 
 _names = itertools.count(100_000)
 

@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Sequence
 
+from recentd.actors.compaction.quoting import clip_marker
 from recentd.actors.compaction.rounds import Item, standing_in, unpack
 from recentd.actors.compaction.tokens import clip, count_up_to
-from recentd.actors.compaction.transcript import clip_marker
 from recentd.protocol.messages import Message
 from recentd.protocol.messages.shortening import shortened
 

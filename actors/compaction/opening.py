@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from recentd.actors.compaction.clipping import MIN_SHARE
 from recentd.actors.compaction.ledger import ledger_text
+from recentd.actors.compaction.quoting import clip_marker, quoted
 from recentd.actors.compaction.rounds import pack
 from recentd.actors.compaction.tokens import MESSAGE_FRAMING, clip, count, count_message, count_up_to
-from recentd.actors.compaction.transcript import clip_marker, quoted
 from recentd.protocol.limits import MIB
 from recentd.protocol.messages import Media, Reading, read, read_packed
 from recentd.protocol.messages.editing import ACKNOWLEDGEMENT, comparable, user_message

@@ -5,9 +5,9 @@ from itertools import groupby
 
 from msgspec import Struct
 
+from recentd.actors.compaction.quoting import clip_marker, quoted
 from recentd.actors.compaction.redaction import redacted
 from recentd.actors.compaction.tokens import clip, count
-from recentd.actors.compaction.transcript import clip_marker, quoted
 from recentd.protocol.messages import read_packed
 from recentd.protocol.messages.text import plain_text, speaker
 from recentd.storage.records import Entry

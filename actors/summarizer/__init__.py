@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from recentd.actors.config import Config, StartupError
+from recentd.actors.summarizer.extractive import DigestSummarizer
 from recentd.actors.summarizer.interface import Summarizer
-from recentd.actors.summarizer.local import DigestSummarizer
 from recentd.actors.summarizer.model import ModelSummarizer
 
 
@@ -17,7 +17,7 @@ async def open_summarizer(config: Config) -> AsyncIterator[Summarizer]:
             raise StartupError("--llm-model needs --llm-url, the base URL of the server that runs it")
         yield DigestSummarizer()
         return
-    from recentd.actors.summarizer.apis import open_provider  # a daemon without a model never loads httpx
+    from recentd.actors.llm.apis import open_provider  # a daemon without a model never loads httpx
 
     async with open_provider(config) as provider:
         yield ModelSummarizer(

@@ -7,15 +7,15 @@ from functools import partial
 import attrs
 import trio
 
-from recentd.actors.compaction import segments
-from recentd.actors.compaction.prompts import Brief, Prompt, Style, memo_brief, part_brief, shortening_brief
-from recentd.actors.compaction.segments import Piece
 from recentd.actors.compaction.tokens import count
+from recentd.actors.llm.provider import Provider
+from recentd.actors.runtime.threads import compute
+from recentd.actors.summarizer import segments
 from recentd.actors.summarizer.asking import Asker, Overflow, on_reply
 from recentd.actors.summarizer.interface import Assignment, EndpointFault, InputFault, SummaryError, Work
 from recentd.actors.summarizer.limits import SMALLEST_INPUT, Limits, halved
-from recentd.actors.summarizer.provider import Provider
-from recentd.actors.threads import compute
+from recentd.actors.summarizer.prompts import Brief, Prompt, Style, memo_brief, part_brief, shortening_brief
+from recentd.actors.summarizer.segments import Piece
 
 PAUSES = (1.0, 2.0)  # between attempts
 PATIENCE = 300.0  # seconds that a job may go without finishing a segment

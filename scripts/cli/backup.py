@@ -7,8 +7,8 @@ import click
 from recentd.protocol import Client
 from recentd.scripts.cli.connect import socket_option
 from recentd.scripts.cli.text import label
-from recentd.storage.backup import backup
-from recentd.storage.sqlite_file import FILE_NAME
+from recentd.storage.sqlite.backup import backup
+from recentd.storage.sqlite.file import FILE_NAME
 from recentd.storage.store import CannotOpen
 
 

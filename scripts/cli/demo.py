@@ -12,7 +12,7 @@ from recentd.scripts.cli import story
 from recentd.scripts.cli.playing import Turn, play
 from recentd.scripts.cli.terminal import bar, display, fields, make_console
 from recentd.scripts.cli.text import one_line, span
-from recentd.scripts.process import DaemonProcess
+from recentd.scripts.testing.process import DaemonProcess
 from recentd.scripts.transcripts import Transcript
 
 BUDGET = 1_600

@@ -18,7 +18,7 @@ SECTIONS = {
     "Run": {
         "serve": ("cli.serve", "Run the daemon."),
         "demo": ("cli.demo", "Watch a conversation being compacted. Needs no key and no file."),
-        "check": ("check", "Try the configured model with one real summary."),
+        "check": ("cli.check", "Try the configured model with one real summary."),
     },
     "Look": {
         "status": ("cli.status", "Show the daemon's health and counters."),
@@ -38,9 +38,9 @@ SECTIONS = {
     },
     "Measure": {
         "replay": ("cli.replay", "Play transcripts as an application would."),
-        "quality": ("quality", "Measure what survives compaction."),
-        "loadtest": ("loadtest.command", "Measure throughput and latency."),
-        "compare": ("loadtest.command", "Compare the daemon with a baseline."),
+        "quality": ("bench.quality.command", "Measure what survives compaction."),
+        "loadtest": ("bench.command", "Measure throughput and latency."),
+        "compare": ("bench.command", "Compare the daemon with a baseline."),
     },
 }
 MODULES = {name: module for section in SECTIONS.values() for name, (module, _) in section.items()}

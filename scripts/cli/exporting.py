@@ -21,7 +21,7 @@ from recentd.scripts.cli.parallel import in_parallel
 from recentd.scripts.cli.terminal import progress
 from recentd.scripts.cli.text import as_json, counted, label
 from recentd.scripts.transcripts import Transcript, neko
-from recentd.storage.sqlite_file import publish
+from recentd.storage.sqlite.file import publish
 
 _READ_ATTEMPTS = 3
 _PROGRESS_STEP = 1_000

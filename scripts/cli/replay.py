@@ -17,9 +17,9 @@ from recentd.scripts.cli.connect import json_option, socket_option
 from recentd.scripts.cli.playing import play
 from recentd.scripts.cli.terminal import display, fields, progress
 from recentd.scripts.cli.text import as_json, counted, label
-from recentd.scripts.process import DaemonProcess
+from recentd.scripts.testing.process import DaemonProcess
+from recentd.scripts.testing.validator import Validator
 from recentd.scripts.transcripts import Transcript, Unreadable, read_transcripts
-from recentd.scripts.validator import Validator
 
 
 @click.command("replay")

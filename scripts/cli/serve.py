@@ -5,7 +5,7 @@ import signal
 import click
 
 from recentd.actors.config import Config
-from recentd.actors.logs import configure_logging
+from recentd.actors.runtime.logs import configure_logging
 from recentd.scripts.cli.options import config_options
 
 

@@ -11,9 +11,9 @@ import msgspec
 
 from recentd.protocol import Client
 from recentd.scripts.cli import story
-from recentd.scripts.process import DaemonProcess
-from recentd.storage.migrations import VERSION
-from tests.postgres import Postgres
+from recentd.scripts.testing.process import DaemonProcess
+from recentd.storage.sql.migrations import VERSION
+from tests.support.postgres import Postgres
 
 KEYED = {"role": "user", "content": "发票号码是 INV-2207，请勿删除。", "unknown": {"kept": [1, 2.5, None]}}
 QUERY = "gateway timeout"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from recentd.protocol import Client
-from recentd.storage.backup import backup
+from recentd.storage.sqlite.backup import backup
 from tests.formats.sample import KEYED, contents
 
 

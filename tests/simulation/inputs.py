@@ -2,7 +2,7 @@
 
 import itertools
 
-from tests.window.shapes import SHAPES, Anthropic, system
+from tests.support.shapes import SHAPES, Anthropic, system
 
 BUDGETS = (128, 300, 600, 1_000, 1_000, 2_000, 5_000)
 _POLICY_CHOICES = [

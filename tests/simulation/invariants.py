@@ -9,7 +9,7 @@ from recentd.actors.compaction.window import MIN_ROOM
 from recentd.protocol.messages import read_packed
 from recentd.protocol.messages.editing import ACKNOWLEDGEMENT
 from recentd.protocol.policy import Policy
-from recentd.scripts.validator import Validator
+from recentd.scripts.testing.validator import Validator
 from tests.simulation.fakes import MARK, marks
 from tests.simulation.rig import unpacked
 

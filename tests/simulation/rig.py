@@ -16,14 +16,15 @@ import pytest
 import trio
 import trio.testing
 
-from recentd.actors import clock, indexer
 from recentd.actors.config import Config
 from recentd.actors.daemon import actors
-from recentd.actors.monitor import log
+from recentd.actors.runtime import clock
+from recentd.actors.runtime.events import log
+from recentd.actors.search import indexer
 from recentd.actors.summarizer.model import ModelSummarizer
 from recentd.protocol import requests
 from recentd.protocol.errors import Unavailable
-from recentd.storage.opening import open_store
+from recentd.storage.backends import open_store
 from tests.simulation.fakes import Disk, Injected, Model
 
 EPOCH = 1_800_000_000.0

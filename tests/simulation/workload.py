@@ -8,8 +8,8 @@ from functools import partial
 
 import trio
 
-from recentd.actors import supervisor
-from recentd.actors.loading import load_window
+from recentd.actors.conversation.loading import load_window
+from recentd.actors.supervisor import actor as supervisor
 from recentd.protocol.errors import (
     BadRequest,
     CannotFit,

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from recentd.protocol import Client
 from recentd.storage.recent_files import RecentFiles, folder_name
 from recentd.storage.records import Head
-from tests.storage.talking import dialogue, recent_json, say
-from tests.waiting import eventually
+from tests.support.daemons import dialogue, recent_json, say
+from tests.support.waiting import eventually
 
 HEAD = Head("c", 1, 1, 5.0)
 BUDGET = 32_000

@@ -1,0 +1,1 @@
+"""The conversation actor, with its state, its ops and its compression job."""

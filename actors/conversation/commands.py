@@ -1,0 +1,195 @@
+"""The requests that change a conversation's messages, pins or policy. Each is one atomic commit."""
+
+import hashlib
+from functools import partial
+
+from msgspec.structs import replace
+
+from recentd.actors.compaction import plan
+from recentd.actors.compaction.calibration import calibrated
+from recentd.actors.compaction.intake import admit
+from recentd.actors.compaction.opening import Pin
+from recentd.actors.compaction.rounds import Item
+from recentd.actors.compaction.tokens import count_up_to
+from recentd.actors.compaction.window import MIN_ROOM, Window
+from recentd.actors.conversation.loading import entries_of, truncated
+from recentd.actors.conversation.state import Journal, new_generation
+from recentd.actors.runtime import clock, threads
+from recentd.protocol import requests
+from recentd.protocol.errors import BadRequest, Conflict, NotFound, StorageFailed, TooLarge
+from recentd.protocol.limits import MAX_MEMO_CHARS, MAX_PINNED_BYTES, MAX_PINS
+from recentd.protocol.policy import changed_choices, resolve_policy
+from recentd.protocol.replies import Configured, Done
+from recentd.storage.records import Change, Erase, Head, Memo, Receipt
+
+
+async def append(journal: Journal, request: requests.Append, size: int) -> int:
+    """Returns the seq of the last message."""
+    window = journal.window
+    if request.input_tokens is not None and window.last and window.fits:
+        ours = journal.served or window.used
+        calibration = calibrated(window.settings.calibration, window.policy, ours, request.input_tokens)
+        corrected = replace(window, settings=replace(window.settings, calibration=calibration))
+        if corrected.space >= MIN_ROOM:  # else there would be no context, and so no later report to undo it
+            window = await journal.with_room(corrected)
+    if not request.messages:
+        await (journal.verify() if window is journal.window else journal.commit(window))
+        return window.last
+
+    if window.groups and window.groups[-1].open:
+        size += window.groups[-1].size  # it is grouped again, and perhaps repaired
+    work = partial(_appended, window, request, clock.stamp(), journal.served_form)
+    window, items, receipt = await threads.compute(size, work)
+    earlier = await journal.commit(window, entries=[item.entry for item in items], receipt=receipt)
+    if earlier and receipt:
+        if earlier.content != receipt.content:
+            raise Conflict("this key was already used for other messages", {"seq": earlier.seq})
+        return earlier.seq
+    count_stored(journal, len(items))
+    return window.last
+
+
+def count_stored(journal: Journal, messages: int) -> None:
+    journal.services.monitor.counters["messages"] += messages
+    journal.services.indexer.note(journal.head, journal.window.last)
+
+
+def _appended(
+    window: Window, request: requests.Append, now: str, served: tuple[int, int] | None
+) -> tuple[Window, list[Item], Receipt | None]:
+    messages = [bytes(message) for message in request.messages]
+    if request.pin:
+        _check_pins(window, messages)
+    items = admit(messages, window.last + 1, request.times, now)
+    window = window.extended(items, pin=request.pin, served=served)
+    if request.key is None:
+        return window, items, None
+    key = hashlib.sha256(request.key.encode()).digest()[:16]
+    return window, items, Receipt(key, hashlib.sha256(b"".join(messages)).digest()[:8], window.last)
+
+
+async def configure(journal: Journal, request: requests.Configure) -> Configured:
+    window = journal.window
+    choices = changed_choices(window.settings.choices, request.policy)
+    old, policy = window.policy, resolve_policy(journal.services.default_policy, choices)
+    if choices == window.settings.choices and (journal.exists or not request.policy):
+        return Configured(policy)
+    settings = replace(window.settings, choices=choices)
+    if (policy.token_scale, policy.overhead) != (old.token_scale, old.overhead) or window.layout.unfit:
+        settings = replace(settings, calibration=None)
+    changed = replace(window, policy=policy, settings=settings)
+    reshaped = changed.limit != window.limit or policy.keep_first_user != old.keep_first_user
+    if reshaped and (window.layout.start or window.layout.clips):
+        changed = await journal.rebuild(changed)
+    await journal.commit(changed)
+    return Configured(policy)
+
+
+async def pin(journal: Journal, request: requests.Pin) -> Done:
+    window, seq = journal.window, _existing(journal, request.seq, lowest=1)
+    if seq > len(window.system) and seq not in window.settings.pins:
+        entries = await threads.read(partial(entries_of, journal.services.store, journal.head, seq, seq, 0))
+        _check_pins(window, [entry.message for entry in entries])
+        window = replace(window.pinning([*window.pins, *map(Pin, entries)]), step_due=seq < window.start)
+        clipped = any(clip.seq == seq for clip in window.layout.clips)
+        await journal.commit(await journal.rebuild(window) if clipped else window)
+    return Done()
+
+
+async def unpin(journal: Journal, request: requests.Unpin) -> Done:
+    window, seq = journal.window, _existing(journal, request.seq, lowest=1)
+    if seq in window.settings.pins:
+        others = [pin for pin in window.pins if pin.entry.seq != seq]
+        window = replace(window.pinning(others), step_due=seq < window.start)
+        await journal.commit(await journal.with_room(window))
+    return Done()
+
+
+async def rewind(journal: Journal, request: requests.Rewind) -> Done:
+    window = journal.window
+    expect_last(journal, request.last)
+    if request.seq != window.last or (request.seq == 0 and window.memo):
+        seq = _existing(journal, request.seq, lowest=0)
+        await journal.commit(await shortened_to(journal, seq), truncate=seq)
+    return Done()
+
+
+async def shortened_to(journal: Journal, seq: int) -> Window:
+    store = journal.services.store
+    return await threads.read(partial(truncated, store, journal.head, journal.window, seq, new_generation()))
+
+
+async def fork(journal: Journal, request: requests.Fork) -> Done:
+    seq = _existing(journal, journal.window.last if request.seq is None else request.seq, lowest=0)
+    window = await shortened_to(journal, seq)
+    window = await threads.compute(window.size, partial(plan.settled, window))
+    write = Change(
+        head=Head(request.to),
+        time=clock.now(),
+        last=seq,
+        backlog=False,  # like a closed conversation, it calls no model until it is used
+        source=journal.head,
+        truncate=None if seq else 0,  # as a rewind to 0 does, it drops a memo from before message 1
+        settings=window.settings,
+        layout=window.layout,
+    )
+    if not await journal.services.writer.commit(write):
+        await journal.verify()
+        raise Conflict("a conversation with the name in `to` already exists")
+    return Done()
+
+
+async def take_summary(journal: Journal, summary: str, covered: int | None) -> None:
+    """`compact` with the caller's own summary."""
+    window = journal.window
+    if covered is None:
+        if not summary.strip():
+            raise BadRequest("`summary` is blank")
+        most = window.room // 2
+        if count_up_to(summary, most) > most:
+            raise TooLarge(f"`summary` is past the limit of half the room, which is {most:,} tokens here")
+        covered = max(plan.compact_through(window), window.covered)
+    elif covered > window.last:
+        raise NotFound(f"`covered` is {covered}, but the last message is {window.last}")
+    if len(summary) > MAX_MEMO_CHARS:
+        raise TooLarge(f"`summary` is past the limit of {MAX_MEMO_CHARS:,} characters")
+    memo = Memo(covered, summary, clock.now())
+    window = replace(window, memo=memo)
+    if covered < window.layout.covered:
+        window = await journal.rebuild(window)
+    await journal.commit(window, step=plan.compacted, memo=memo)
+
+
+async def erase(journal: Journal) -> None:
+    writer, name = journal.services.writer, journal.head.name
+    try:
+        await writer.snapshots.remove(name)
+    except OSError as error:
+        raise StorageFailed(f"cannot remove its recent.json: {error.strerror}") from None
+    try:
+        if journal.exists:
+            await journal.write(Erase(journal.head))
+    except BaseException:
+        writer.snapshots.touch(name)
+        raise
+    journal.forget()
+
+
+def expect_last(journal: Journal, seq: int | None) -> None:
+    if seq is not None and journal.exists and seq != journal.window.last:
+        raise Conflict(f"the last message is now {journal.window.last}, not {seq}", {"seq": journal.window.last})
+
+
+def _existing(journal: Journal, seq: int, *, lowest: int) -> int:
+    if not journal.exists:
+        raise NotFound("there is no such conversation")
+    if not lowest <= seq <= journal.window.last:
+        raise NotFound(f"there is no message {seq}; the last is {journal.window.last}")
+    return seq
+
+
+def _check_pins(window: Window, more: list[bytes]) -> None:
+    if len(window.pins) + len(more) > MAX_PINS:
+        raise TooLarge(f"past the limit of {MAX_PINS:,} pins in a conversation")
+    if sum([len(pin.entry.message) for pin in window.pins]) + sum(map(len, more)) > MAX_PINNED_BYTES:
+        raise TooLarge(f"past the limit of {MAX_PINNED_BYTES:,} pinned bytes in a conversation")

@@ -1,0 +1,152 @@
+"""The requests that read a conversation."""
+
+import contextlib
+from functools import partial
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from recentd.actors.compaction import recalled_context
+from recentd.actors.compaction.tokens import REQUEST_FRAMING
+from recentd.actors.compaction.window import MIN_ROOM, Window
+from recentd.actors.conversation.loading import entries_of
+from recentd.actors.conversation.state import Journal
+from recentd.actors.runtime import threads
+from recentd.protocol import replies, requests
+from recentd.protocol.errors import CannotFit, StorageFailed
+from recentd.protocol.limits import MAX_PAGE_BYTES
+from recentd.storage.records import Check, Entry, Trouble
+
+ContextRequest = requests.Context | requests.Turn
+
+
+async def context(journal: Journal, request: ContextRequest) -> replies.ContextResult[Raw]:
+    window = journal.window
+    if not window.fits and (window.last or window.layout.unfit):
+        raise _cannot_fit(window)
+    recall = await _recall(journal, request.query) if request.query else None
+    shared = recall.shared if recall else window.settled_length
+    keep = None if request.cursor is None else min(shared, _known(window, request.cursor))
+    messages = recall.messages[keep:] if recall else window.messages(keep or 0)
+
+    journal.fresh_gap = False
+    journal.served, journal.served_form = recall.used if recall else window.used, window.form
+    counters = journal.services.monitor.counters
+    counters["contexts"] += 1
+    counters["degraded_contexts"] += journal.degraded
+    return replies.ContextResult(
+        [Raw(message) for message in messages],
+        window.scaled(journal.served) if window.length else 0,
+        window.policy.budget,
+        journal.degraded,
+        window.last,
+        f"{window.lineage}.{shared}",
+        keep,
+    )
+
+
+def _known(window: Window, cursor: str) -> int:
+    """How many leading messages the holder of `cursor` already has."""
+    lineage, _, count = cursor.rpartition(".")
+    return int(count) if lineage == window.lineage and count.isdecimal() else 0
+
+
+async def _recall(journal: Journal, query: str) -> recalled_context.Detour | None:
+    window = journal.window
+    if not window.layout.opening:
+        return None  # nothing has left the window
+    before, most = recalled_context.recall_before(window), recalled_context.recall_tokens(window)
+    found = await journal.services.indexer.recall(journal.head, window.last, query, before, most)
+    recall = await threads.compute(window.size, partial(recalled_context.with_recall, window, found))
+    if recall and not window.settings.recalled:
+        await journal.save(replace(window, settings=replace(window.settings, recalled=True)))
+    return recall
+
+
+def _cannot_fit(window: Window) -> CannotFit:
+    system, pins = (round(tokens * window.scale) for tokens in (window.system_tokens, window.pin_tokens))
+    return CannotFit(
+        f"system messages ({system:,} tokens), pins ({pins:,}) and overhead ({window.overhead:,}) leave less than "
+        f"{MIN_ROOM} tokens of the budget of {window.policy.budget:,}. All messages are stored, up to seq "
+        f"{window.last}; raise the budget, unpin something or shorten the system prompt",
+        {
+            "budget": window.policy.budget,
+            "system": system,
+            "pins": pins,
+            "overhead": window.overhead,
+            "stored": True,
+            "seq": window.last,
+        },
+    )
+
+
+async def history(journal: Journal, request: requests.History) -> replies.HistoryPage[Raw]:
+    store, conversation, last = journal.services.store, journal.head.id, journal.window.last
+    entries: list[Entry] = []
+    more = False
+    if request.displaced and journal.exists:
+        page = partial(store.displaced, conversation, request.after, request.limit, max_bytes=MAX_PAGE_BYTES)
+        entries, more = await threads.read(page)
+    elif not request.displaced and request.after < last:
+        first, through = request.after + 1, min(last, request.after + request.limit)
+        entries = await threads.read(partial(entries_of, store, journal.head, first, through, MAX_PAGE_BYTES))
+        more = bool(entries) and entries[-1].seq < last
+    return replies.HistoryPage([replies.HistoryEntry(e.seq, e.time, Raw(e.message)) for e in entries], more)
+
+
+async def memos(journal: Journal, request: requests.Memos) -> replies.MemoPage:
+    found = await threads.read(partial(journal.services.store.memos, journal.head.id, request.after, request.limit + 1))
+    page, chars = [], 0
+    for memo in found[: request.limit]:
+        page.append(replies.MemoEntry(memo.covered, memo.text))
+        if (chars := chars + len(memo.text)) > MAX_PAGE_BYTES:
+            break
+    return replies.MemoPage(page, len(page) < len(found))
+
+
+async def search(journal: Journal, request: requests.Search) -> replies.Hits:
+    last = journal.window.last
+    indexer = journal.services.indexer
+    return replies.Hits(await indexer.search(journal.head, last, request.query, request.limit) if last else [])
+
+
+async def jobs(journal: Journal, request: requests.Jobs, running: replies.JobRecord | None) -> replies.JobList:
+    with contextlib.suppress(StorageFailed):
+        await journal.services.writer.commit(Check(journal.head))  # records are saved behind the scenes, in order
+    records = await threads.read(partial(journal.services.store.jobs, journal.head.id, request.limit))
+    if running:
+        records = [running, *(record for record in records if record.id != running.id)]
+    return replies.JobList(records[: request.limit])
+
+
+def gauge(journal: Journal, job: replies.JobKind | None) -> replies.Gauge:
+    window = journal.window
+    fill = round(max(0.0, window.fill), 3)
+    return replies.Gauge(
+        journal.head.name, window.last, window.tokens, window.policy.budget, fill, journal.degraded, job
+    )
+
+
+def status(
+    journal: Journal, job: replies.JobKind | None, waiting_for: str | None, trouble: Trouble | None, dead_letter: bool
+) -> replies.ConversationStatus:
+    window = journal.window
+    opening = dict(window.layout.parts)
+    framing = opening.pop("framing", 0) + REQUEST_FRAMING
+    return replies.ConversationStatus(
+        gauge=gauge(journal, job),
+        policy=window.policy,
+        choices=window.settings.choices,
+        parts={"system": window.system_tokens, **opening, "verbatim": window.verbatim_tokens, "framing": framing},
+        scale=window.scale,
+        room=window.room,
+        start=window.start,
+        covered=window.memo.covered if window.memo else 0,
+        memo=window.memo.text if window.memo else None,
+        ledger=[identifier.text for identifier in window.layout.ledger],
+        pins=list(window.settings.pins),
+        pending=(window.covered + 1, window.start - 1) if window.covered + 1 < window.start else None,
+        waiting_for=waiting_for,
+        failures=trouble.failures if trouble else 0,
+        dead_letter=dead_letter,
+    )

@@ -1,0 +1,1 @@
+"""Calling model providers over HTTP, and classing their errors."""

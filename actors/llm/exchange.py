@@ -1,0 +1,75 @@
+"""One HTTP connection to a model, read so that no reply can fill memory or hold the event loop."""
+
+from functools import partial
+from typing import Any
+
+import httpx
+import trio
+
+from recentd.actors.llm.errors import fault_of
+from recentd.actors.summarizer.interface import EndpointFault
+
+_CONNECT_SECONDS = 10.0
+# httpx parses all that one read gave it before it lets another task run, and headers only once it has them all.
+_READ_BYTES = 2_048
+_HEAD_BYTES = 16 * 1024
+# Each chunk costs far more than its bytes. Some gateways send a few blank ones a second while the model works.
+_FREE_CHUNKS = 1_024
+_CHUNKS_PER_SECOND = 10
+_BYTES_PER_CHUNK = 64
+
+
+class Connection:
+    def __init__(self, transport: httpx.AsyncHTTPTransport) -> None:
+        self._transport = transport
+        self._head_bytes: int | None = None  # read so far, while the headers are awaited
+
+    async def exchange(self, request: httpx.Request, most: int) -> tuple[httpx.Response, bytearray]:
+        """The reply and its body, of at most `most` bytes. Raises SummaryError for a reply that is refused."""
+        request.extensions = {"timeout": {"connect": _CONNECT_SECONDS}, "trace": self._trace}
+        self._head_bytes = 0
+        response = await self._transport.handle_async_request(request)
+        self._head_bytes = None
+        return response, await _body(response, most)
+
+    async def aclose(self) -> None:
+        with trio.move_on_after(1, shield=True):
+            await self._transport.aclose()
+
+    async def _trace(self, event: str, info: dict[str, Any]) -> None:
+        """httpx has no setting for either limit, but shows each new stream to this hook."""
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            stream = info["return_value"]
+            stream.read = partial(self._read, stream.read)
+
+    async def _read(self, read: Any, max_bytes: int, timeout: float | None = None) -> bytes:
+        data: bytes = await read(min(max_bytes, _READ_BYTES), timeout)
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+            if self._head_bytes > _HEAD_BYTES:
+                raise EndpointFault(f"the reply's headers are larger than {_HEAD_BYTES >> 10} KiB")
+        return data
+
+
+async def _body(response: httpx.Response, most: int) -> bytearray:
+    """The body, of at most `most` bytes. A refused one raises, by its status if that is an error."""
+    content, chunks, began, refusal = bytearray(), 0, trio.current_time(), ""
+    if response.headers.get("content-encoding", "identity").lower() not in ("identity", ""):
+        refusal = "the reply is compressed, which was not asked for"
+    else:
+        with trio.CancelScope() as reading:
+            async for chunk in response.aiter_raw():
+                content += chunk
+                chunks += 1
+                allowed = _FREE_CHUNKS + _CHUNKS_PER_SECOND * (trio.current_time() - began)
+                if len(content) > most:
+                    refusal = f"the reply is larger than the {most >> 10} KiB that its output limit allows"
+                elif chunks > allowed + len(content) // _BYTES_PER_CHUNK:
+                    refusal = "the reply comes in too many small chunks"
+                if refusal:
+                    reading.cancel()  # unlike `break`, this unwinds httpx's nested generators
+    if refusal and not response.is_success:
+        raise fault_of(response.status_code, response.headers, content.decode(errors="replace"))
+    if refusal:
+        raise EndpointFault(refusal)
+    return content

@@ -1,0 +1,1 @@
+"""Searching, and the background work that keeps it quick."""

@@ -1,0 +1,1 @@
+"""The transports. Each one hands requests to the router, and knows no other actor."""

@@ -1,0 +1,1 @@
+"""The native transport: msgpack frames on a Unix socket."""

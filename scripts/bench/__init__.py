@@ -1,0 +1,1 @@
+"""The measuring tools: `recentd loadtest`, `recentd compare` and `recentd quality`."""

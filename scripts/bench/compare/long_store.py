@@ -1,0 +1,56 @@
+"""A store with one very long conversation, summarised and indexed. Several parts use it, so it is built once."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import attrs
+
+from recentd.protocol import Client, Conversation
+from recentd.scripts.bench.compare.bench import Bench
+from recentd.scripts.bench.rig import PREFIX
+
+LONG = f"{PREFIX}long"
+_BATCH_TURNS = 1_000
+
+
+@attrs.frozen
+class LongStore:
+    data: Path
+    messages: int
+    steps: dict[str, float]  # the seconds that each step of building it took
+
+
+def long_store(bench: Bench) -> LongStore:
+    if LONG not in bench.built:
+        bench.built[LONG] = _build(bench)
+    store: LongStore = bench.built[LONG]
+    return store
+
+
+def timed(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def query(bench: Bench, number: int) -> str:
+    """The first words of some message."""
+    return " ".join(bench.corpus.turn(number, 0)[0]["content"][:60].split()[:8])
+
+
+def _build(bench: Bench) -> LongStore:
+    data, turns = bench.folder() / "data", bench.scaled(50_000)
+
+    def append(chat: Conversation) -> None:
+        for first in range(0, turns, _BATCH_TURNS):
+            chat.append(bench.corpus.messages(0, min(_BATCH_TURNS, turns - first), first))
+
+    with bench.daemon(data=data) as daemon, Client(daemon.socket) as client:
+        chat = client.conversation(LONG)
+        steps = {
+            "append them all": timed(lambda: append(chat)),
+            "summarise the backlog": timed(chat.compact),
+            "first search, which builds the index": timed(lambda: chat.search(query(bench, 0))),
+        }
+    return LongStore(data, 2 * turns, steps)

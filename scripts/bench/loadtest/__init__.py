@@ -1,0 +1,1 @@
+"""`recentd loadtest`: plays a scenario, and checks the four promises meanwhile."""

@@ -1,0 +1,1 @@
+"""`recentd quality`: how much of what matters reaches the context."""

@@ -1,0 +1,98 @@
+"""Whether all the evidence for a LoCoMo question is in the context, verbatim, when the question is the `query`."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from recentd.actors.compaction.tokens import count_message
+from recentd.protocol import Client
+from recentd.protocol.messages import Message, read
+from recentd.scripts.bench.quality.measure import Figure, scratch_conversation, settle, sliding_window
+from recentd.scripts.transcripts import Unreadable
+
+# Category 5 asks about what was never said, so it has no evidence to find.
+CATEGORIES = {4: "single-hop", 2: "temporal", 1: "multi-hop", 3: "open-domain"}
+
+_TURN_ID = re.compile(r"D\d+:\d+")
+
+
+class _Turn(Struct):
+    speaker: str
+    dia_id: str
+    text: str
+    blip_caption: str | None = None
+
+
+class _Question(Struct):
+    question: str
+    category: int
+    evidence: list[str] = []
+
+
+class _Published(Struct):
+    conversation: dict[str, Any]
+    qa: list[_Question]
+
+
+class Question(Struct):
+    text: str
+    category: int
+    evidence: list[int]  # indexes of messages
+
+
+class Sample(Struct):
+    messages: list[Message]
+    times: list[str]
+    questions: list[Question]
+
+
+def read_locomo(path: Path) -> list[Sample]:
+    """Reads LoCoMo as it is published, in `locomo10.json`."""
+    try:
+        return [_sample(published) for published in msgspec.json.decode(path.read_bytes(), type=list[_Published])]
+    except (msgspec.DecodeError, KeyError, TypeError, ValueError) as error:
+        raise Unreadable(f"{path} is not in LoCoMo's published shape: {error}") from None
+
+
+def measure_recall(client: Client, samples: Sequence[Sample], budget: int) -> list[Figure]:
+    overall = Figure("All of a question's evidence")
+    by_category = {category: Figure(f"  {name}") for category, name in CATEGORIES.items()}
+    for sample in samples:
+        tokens = [count_message(read(message)) for message in sample.messages]
+        window = set(sliding_window(tokens, 0, budget))
+        with scratch_conversation(client, budget=budget) as chat:
+            for message, time in zip(sample.messages, sample.times, strict=True):
+                chat.append(message, times=[time])
+                settle(chat)
+            for question in sample.questions:
+                context = "\n".join(read(message).text for message in chat.context(query=question.text).messages)
+                present = all(sample.messages[index]["content"] in context for index in question.evidence)
+                for figure in overall, by_category[question.category]:
+                    figure.count(sliding=window.issuperset(question.evidence), recentd=present)
+    return [overall, *by_category.values()]
+
+
+def _sample(published: _Published) -> Sample:
+    conversation = published.conversation
+    sample = Sample([], [], [])
+    index_of: dict[str, int] = {}
+    sessions = sorted(int(key[8:]) for key in conversation if re.fullmatch(r"session_\d+", key))
+    for session in sessions:
+        time = datetime.strptime(conversation[f"session_{session}_date_time"], "%I:%M %p on %d %B, %Y")
+        for turn in msgspec.convert(conversation[f"session_{session}"], list[_Turn]):
+            index_of[turn.dia_id] = len(sample.messages)
+            role = "user" if turn.speaker == conversation["speaker_a"] else "assistant"
+            photo = f" [shares a photo: {turn.blip_caption}]" if turn.blip_caption else ""
+            sample.messages.append({"role": role, "name": turn.speaker, "content": turn.text + photo})
+            sample.times.append(time.isoformat())
+    for question in published.qa:
+        # A few labels join several turns in one string, or name a turn that does not exist.
+        evidence = [index_of[turn] for turn in _TURN_ID.findall(" ".join(question.evidence)) if turn in index_of]
+        if evidence and question.category in CATEGORIES:
+            sample.questions.append(Question(question.question, question.category, evidence))
+    return sample

@@ -1,1 +1,0 @@
-"""The measuring tools: `recentd loadtest` plays a scenario, and `recentd compare` measures beside peers."""

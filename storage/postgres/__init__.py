@@ -1,0 +1,1 @@
+"""The PostgreSQL back end. Only this folder needs psycopg."""

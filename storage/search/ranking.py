@@ -1,0 +1,104 @@
+"""The one ranking, for every back end: BM25 without term frequency, then each message's surroundings."""
+
+import heapq
+import math
+import zlib
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Mapping
+
+from recentd.storage.records import Entry
+from recentd.storage.search.query import Query
+from recentd.storage.search.terms import SPEAKER
+
+Postings = Mapping[str, set[int]]  # term: the seqs that hold it
+Scores = dict[int, float]
+
+LENGTH_PENALTY = 0.1
+DATE_WEIGHT = 1.0
+MENTION_WEIGHT = 0.1  # of a speaker's name in a text, where it is mostly a greeting
+SPEAKER_BOOST = 2.5
+NEIGHBOUR_SHARES = {-2: 0.2, -1: 0.3, 1: 0.4, 2: 0.3}
+SITTING_SHARE = 0.35
+SITTING_REACH = 30
+RARITY_POWER = 1.3
+
+MAX_CANDIDATES = 5_000
+MIN_SEEDS = 200
+
+_STEPS_PER_DOUBLING = 8
+
+
+def trait(entry: Entry) -> bytes:
+    """What ranking needs of a message beside its terms, in two bytes: its size, and a hash of its day."""
+    size = round(math.log2(max(entry.tokens, 1)) * _STEPS_PER_DOUBLING)
+    return bytes((min(size, 255), zlib.crc32(entry.time[:10].encode()) & 255))
+
+
+class Ranking:
+    """Ranks the messages `1..len(traits) // 2`. Ties go to the newer one."""
+
+    def __init__(self, query: Query, postings: Postings, traits: bytes) -> None:
+        self._postings = postings
+        self._sizes, self._days = b"\0" + traits[::2], b"\0" + traits[1::2]
+        self._last = len(traits) // 2
+        speakers = [word for word in query.words if postings.get(SPEAKER + word)]
+        self._by_named_speaker = set[int]().union(*(postings[SPEAKER + word] for word in speakers))
+        weights = query.words | dict.fromkeys(query.dates, DATE_WEIGHT)
+        weights |= {prefix + word: MENTION_WEIGHT for word in speakers for prefix in ("", SPEAKER)}
+        self._weights = {term: weight * self._rarity(term) for term, weight in weights.items() if postings.get(term)}
+        self.terms = sorted(self._weights, key=lambda term: (-self._weights[term], term))  # weightiest first
+
+    def matches(self, limit: int) -> list[tuple[int, float]]:
+        """The best messages that hold a term of the query."""
+        return self._best(self._boosted(self._own_scores(self._last + 1)), limit)
+
+    def relevant(self, before: int, limit: int) -> list[tuple[int, float]]:
+        """The best messages below `before`, among them replies and remarks that hold no term themselves."""
+        own = self._own_scores(before)
+        scores = defaultdict(float, own)
+        sittings: Scores = {}
+        for seq, score in self._best(own, max(limit, MIN_SEEDS)):
+            for offset, share in NEIGHBOUR_SHARES.items():
+                scores[seq + offset] += share * score
+            if seq not in sittings:
+                for other in self._sitting(seq):
+                    sittings.setdefault(other, score)
+        for seq, score in sittings.items():
+            scores[seq] += SITTING_SHARE * score
+        end = min(before, self._last + 1)
+        return self._best(self._boosted({seq: score for seq, score in scores.items() if 0 < seq < end}), limit)
+
+    def _own_scores(self, before: int) -> Scores:
+        sums: Scores = {}
+        # Once the weightiest terms have brought enough candidates, the others only add to those.
+        for term in self.terms:
+            seqs, weight = self._postings[term], self._weights[term]
+            for seq in seqs.intersection(sums):
+                sums[seq] += weight
+            if (places := MAX_CANDIDATES - len(sums)) > 0:
+                fresh = sorted(seqs.difference(sums))
+                sums.update(dict.fromkeys(fresh[: bisect_left(fresh, before)][-places:], weight))
+        usual = sum(self._sizes) / max(self._last, 1)
+        factors = [2 ** (LENGTH_PENALTY * min(usual - size, 0) / _STEPS_PER_DOUBLING) for size in range(256)]
+        return {seq: total * factors[self._sizes[seq]] for seq, total in sums.items()}
+
+    def _rarity(self, term: str) -> float:
+        holders = len(self._postings[term])
+        return math.pow(math.log((self._last + 1) / (holders + 0.5)), RARITY_POWER)
+
+    def _sitting(self, seq: int) -> range:
+        """The messages around `seq` that were written on the same day."""
+        day = self._days[seq : seq + 1]
+        earlier = self._days[max(seq - SITTING_REACH, 1) : seq]
+        later = self._days[seq : seq + SITTING_REACH + 1]
+        return range(seq - len(earlier) + len(earlier.rstrip(day)), seq + len(later) - len(later.lstrip(day)))
+
+    def _boosted(self, scores: Scores) -> Scores:
+        for seq in self._by_named_speaker.intersection(scores):
+            scores[seq] *= SPEAKER_BOOST
+        return scores
+
+    @staticmethod
+    def _best(scores: Scores, limit: int) -> list[tuple[int, float]]:
+        return [(seq, score) for score, seq in heapq.nlargest(limit, zip(scores.values(), scores, strict=True))]

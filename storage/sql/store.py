@@ -1,0 +1,193 @@
+"""The store, for both databases: its reads are here and its writes in `writes`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.msgpack import decode
+from msgspec.structs import replace
+
+from recentd.protocol.replies import JobRecord, Listing
+from recentd.storage.records import Entry, Erase, Head, Indexed, Layout, Memo, Outage, Settings, Stored, Trouble, Write
+from recentd.storage.search import index
+from recentd.storage.sql.database import Database
+from recentd.storage.sql.schema import LAYOUT, MAX_N, SETTINGS, TROUBLE, key, name_columns, span
+from recentd.storage.sql.writes import Author, apply, toggle_generation
+from recentd.storage.store import ScrubProgress
+
+_LOAD = f"""
+    SELECT c.id, row_version, created, last, updated, backlog,
+        (SELECT body FROM documents WHERE id = (c.id << 32) + {SETTINGS}),
+        (SELECT body FROM documents WHERE id = (c.id << 32) + {LAYOUT}),
+        (SELECT body FROM documents WHERE id = (c.id << 32) + {TROUBLE}),
+        (SELECT body FROM memos WHERE id BETWEEN c.id << 32 AND (c.id << 32) + {MAX_N} ORDER BY id DESC LIMIT 1)
+    FROM names n JOIN conversations c ON c.id = n.id WHERE stem = ? AND digest = ?"""
+_SPANS = f"""
+    WITH v(low, high) AS (ROWS(bigint, bigint))
+    SELECT id & {MAX_N}, time, tokens, message FROM v CROSS JOIN messages WHERE id BETWEEN v.low AND v.high"""
+# Ids have no gaps, so a walk from one end stops at the byte limit without looking at the rest of the range.
+_WALK = """
+    WITH RECURSIVE walk(id, bytes) AS (
+        SELECT id, CAST(length(message) AS bigint) FROM {table}
+        WHERE id = (SELECT {start}(id) FROM {table} WHERE id BETWEEN ? AND ?)
+        UNION ALL
+        SELECT t.id, bytes + length(message) FROM walk CROSS JOIN {table} t
+        WHERE t.id = walk.id + {step} AND bytes <= ? AND walk.id <> ?)
+    SELECT {seq}, time, tokens, message FROM {table}
+    WHERE id BETWEEN (SELECT min(id) FROM walk) AND (SELECT max(id) FROM walk) ORDER BY id"""
+_OLDEST_MESSAGES = _WALK.format(table="messages", start="min", step=1, seq=f"id & {MAX_N}")
+_NEWEST_MESSAGES = _WALK.format(table="messages", start="max", step=-1, seq=f"id & {MAX_N}")
+_DISPLACED = _WALK.format(table="displaced", start="min", step=1, seq="seq")
+_LISTINGS = """
+    SELECT stem, rest, last, created, updated, backlog FROM names n CROSS JOIN conversations c
+    WHERE c.id = n.id AND stem BETWEEN ? AND ? AND (stem, rest) >= (?, ?) AND (stem, rest) < (?, ?)
+    ORDER BY stem, rest LIMIT ?"""
+
+
+class SqlStore:
+    def __init__(self, database: Database, daemon: bytes, holder: int) -> None:
+        self._database = database
+        # Where no other daemon can be running, any other holder is a dead one.
+        leased = f"c.lease_until > {database.now}" if database.shared else f"c.lease_holder = {holder}"
+        self._author = Author(daemon, holder, database.now, leased, database.attended)
+
+    @property
+    def shared(self) -> bool:
+        return self._database.shared
+
+    @property
+    def address(self) -> str:
+        return self._database.address
+
+    def commit(self, writes: Sequence[Write]) -> list[Any]:
+        with self._database.write(erasing=Erase in map(type, writes)) as transaction:
+            return apply(transaction, self._author, writes)
+
+    def scrub(self) -> ScrubProgress:
+        return self._database.scrub()
+
+    def load(self, name: str) -> Stored | None:
+        stem, _, digest = name_columns(name)
+        with self._database.read(snapshot=True) as session:
+            found = list(session.execute(_LOAD, stem, digest))
+            if not found:
+                return None
+            conversation, version, created, last, updated, backlog, settings, layout, trouble, memo = found[0]
+            settings = decode(settings, type=Settings) if settings else Settings(generation=0)
+            layout = decode(layout, type=Layout) if layout else Layout()
+            trouble = decode(trouble, type=Trouble | None) if trouble else None
+            rows = session.batch(_SPANS, [span(conversation, *run) for run in _window(settings, layout)])
+        return Stored(
+            head=Head(name, conversation, version ^ session.server_start, created),
+            last=last,
+            updated=updated,
+            backlog=bool(backlog),
+            settings=toggle_generation(settings, session),
+            layout=layout,
+            memo=decode(memo, type=Memo) if memo else None,
+            entries=[Entry(*row) for row in sorted(rows)],
+            trouble=trouble and toggle_generation(trouble, session),
+        )
+
+    def head(self, name: str) -> Head | None:
+        stem, _, digest = name_columns(name)
+        return next(iter(self._heads("stem = ? AND digest = ?", stem, digest)), None)
+
+    def heads(self, after: int, limit: int) -> list[Head]:
+        return self._heads("n.id > ? ORDER BY n.id LIMIT ?", after, limit)
+
+    def entries(self, conversation: int, first: int, last: int, *, max_bytes: int, newest: bool = False) -> list[Entry]:
+        low, high = span(conversation, first, last)
+        sql, end = (_NEWEST_MESSAGES, low) if newest else (_OLDEST_MESSAGES, high)
+        with self._database.read() as session:
+            return [Entry(*row) for row in session.execute(sql, low, high, max_bytes, end)]
+
+    def displaced(self, conversation: int, skip: int, limit: int, *, max_bytes: int) -> tuple[list[Entry], bool]:
+        low, high = span(conversation, skip + 1, skip + limit)
+        with self._database.read(snapshot=True) as session:
+            page = session.execute(_DISPLACED, low, high, max_bytes, high)
+            newest = session.execute("SELECT max(id) FROM displaced WHERE id BETWEEN ? AND ?", *span(conversation))
+        entries = [Entry(*row) for row in page]
+        [(newest_id,)] = newest
+        return entries, (newest_id or 0) > key(conversation, skip + len(entries))
+
+    def memo(self, conversation: int, through: int) -> Memo | None:
+        if through < 0:
+            return None
+        sql = "SELECT body FROM memos WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 1"
+        bodies = self._column(sql, *span(conversation, 0, through))
+        return decode(bodies[0], type=Memo) if bodies else None
+
+    def memos(self, conversation: int, after: int, limit: int) -> list[Memo]:
+        sql = "SELECT body FROM memos WHERE id BETWEEN ? AND ? ORDER BY id LIMIT ?"
+        return [decode(body, type=Memo) for body in self._column(sql, *span(conversation, after + 1), limit)]
+
+    def jobs(self, conversation: int, limit: int) -> list[JobRecord]:
+        sql = f"""
+            SELECT body, j.id = c.lease_job AND {self._author.leased} FROM conversations c CROSS JOIN jobs j
+            WHERE c.id = ? AND j.conversation = c.id ORDER BY j.id DESC LIMIT ?"""
+        with self._database.read() as session:
+            rows = [(decode(body, type=JobRecord), live) for body, live in session.execute(sql, conversation, limit)]
+        return [job if live or job.outcome != "running" else replace(job, outcome="interrupted") for job, live in rows]
+
+    def listings(self, prefix: str, after: str | None, limit: int) -> list[Listing]:
+        # NUL makes the very next name, and no UTF-8 holds the byte FF.
+        low = name_columns(prefix if after is None else max(prefix, after + "\0"))[:2]
+        stem, rest, _ = name_columns(prefix)
+        high = (stem, rest + b"\xff") if rest else (stem + b"\xff", b"")
+        with self._database.read() as session:
+            rows = session.execute(_LISTINGS, low[0], high[0], *low, *high, limit)
+        return [
+            Listing((stem + rest).decode(), last, created, updated, bool(backlog))
+            for stem, rest, last, created, updated, backlog in rows
+        ]
+
+    def backlog(self) -> list[str]:
+        sql = f"""
+            SELECT stem, rest FROM conversations c CROSS JOIN names n
+            WHERE backlog = 1 AND NOT ({self._author.leased}) AND n.id = c.id"""
+        with self._database.read() as session:
+            return [(stem + rest).decode() for stem, rest in session.execute(sql)]
+
+    def missing(self, conversations: Sequence[int]) -> list[int]:
+        sql = "WITH v(id) AS (ROWS(bigint)) SELECT v.id FROM v LEFT JOIN names n ON n.id = v.id WHERE n.id IS NULL"
+        with self._database.read() as session:
+            return [row[0] for row in session.batch(sql, [(conversation,) for conversation in conversations])]
+
+    def indexed(self, conversation: int, terms: Sequence[str]) -> Indexed:
+        with self._database.read(snapshot=True) as session:
+            return index.look_up(session, conversation, terms)
+
+    def has_index_debris(self) -> bool:
+        with self._database.read() as session:
+            return index.has_debris(session)
+
+    def outage(self) -> Outage:
+        bodies = self._column("SELECT body FROM outages WHERE daemon = ?", self._author.daemon)
+        return decode(bodies[0], type=Outage) if bodies else Outage()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _heads(self, where: str, *parameters: object) -> list[Head]:
+        sql = "SELECT stem, rest, c.id, row_version, created FROM names n CROSS JOIN conversations c WHERE c.id = n.id"
+        with self._database.read() as session:
+            return [
+                Head((stem + rest).decode(), conversation, version ^ session.server_start, created)
+                for stem, rest, conversation, version, created in session.execute(f"{sql} AND {where}", *parameters)
+            ]
+
+    def _column(self, sql: str, *parameters: object) -> list[Any]:
+        with self._database.read() as session:
+            return [row[0] for row in session.execute(sql, *parameters)]
+
+
+def _window(settings: Settings, layout: Layout) -> list[tuple[int, int]]:
+    """The runs of seqs that a load reads. They do not overlap."""
+    runs = [(1, settings.system)]
+    runs += [(pin, pin) for pin in set(settings.pins) if settings.system < pin < layout.start]
+    first = max(layout.start, settings.system + 1)
+    for clipped in sorted({clip.seq for clip in layout.clips}.difference(settings.pins)):
+        if clipped >= first:
+            runs.append((first, clipped - 1))
+            first = clipped + 1
+    return [*runs, (first, MAX_N)]

@@ -1,0 +1,263 @@
+import asyncio
+import gc
+import itertools
+import json
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, convert_to_openai_messages
+from langchain_core.tools import tool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphRecursionError
+from langgraph.graph import START, MessagesState, StateGraph
+
+from recentd.actors.compaction.tokens import count, count_message
+from recentd.protocol.adapters import scratch
+from recentd.protocol.adapters.langchain import RecentdMiddleware
+from recentd.protocol.adapters.langchain_messages import Translation
+from recentd.protocol.messages import read
+from tests.protocol.adapters.models import ScriptedChatModel
+
+BUDGET = 1_200
+ids = itertools.count()
+
+
+@tool(response_format="content_and_artifact")
+def fetch(words: int):
+    """Fetches a page."""
+    return "The river is wide. " * (words // 4), {"raw": True}
+
+
+def calling(tool_name, content="", **arguments):
+    return AIMessage(content, tool_calls=[{"name": tool_name, "args": arguments, "id": f"call_{next(ids)}"}])
+
+
+def fetch_then_answer(messages):
+    return AIMessage("Done.") if isinstance(messages[-1], ToolMessage) else calling("fetch", words=200)
+
+
+def tokens(prompt):
+    return sum(count_message(read(message)) for message in convert_to_openai_messages(prompt))
+
+
+@pytest.fixture(params=["invoke", "ainvoke"])
+def ask(request):
+    def invoke(agent, messages, thread):
+        arguments = {"messages": messages}, {"configurable": {"thread_id": thread} if thread else {}}
+        return agent.invoke(*arguments) if request.param == "invoke" else asyncio.run(agent.ainvoke(*arguments))
+
+    return invoke
+
+
+@pytest.fixture
+def build(daemon, name):
+    def build(respond, checkpointer=None, outer=(), own_tools=(fetch,), **options):
+        model = ScriptedChatModel(respond=respond)
+        middleware = RecentdMiddleware(daemon.socket, prefix=f"{name}-", **{"budget": BUDGET, **options})
+        agent = create_agent(
+            model, own_tools, system_prompt="Be brief.", middleware=[*outer, middleware], checkpointer=checkpointer
+        )
+        return agent, model.prompts
+
+    return build
+
+
+def test_every_prompt_fits_with_its_calls_answered_while_the_state_keeps_everything(build, ask):
+    agent, prompts = build(fetch_then_answer, InMemorySaver())
+    for number in range(10):
+        state = ask(agent, [HumanMessage(f"Question {number}")], "t")
+    assert len(state["messages"]) == 40
+    assert tokens(state["messages"]) > 2 * BUDGET
+    for prompt in prompts:
+        assert tokens(prompt) <= BUDGET
+        assert [message.content for message in prompt if message.type == "system"] == ["Be brief."]
+        assert "Question 0" in prompt[1].text
+        calls = [call["id"] for message in prompt if message.type == "ai" for call in message.tool_calls]
+        assert calls == [message.tool_call_id for message in prompt if message.type == "tool"]
+    assert prompts[-1][-2:] == state["messages"][-3:-1]
+
+
+def test_a_huge_result_is_clipped_and_the_agent_can_read_it_again(build, ask):
+    replies = iter([calling("fetch", words=8_000), calling("read_message", seq=4, offset=0), AIMessage("Done.")])
+    agent, prompts = build(lambda messages: next(replies), tools=True)
+    ask(agent, [HumanMessage("Go")], "t")
+    assert tokens(prompts[1]) <= BUDGET
+    assert (prompts[1][-1].name, prompts[1][-1].artifact) == ("fetch", {"raw": True})
+    assert prompts[2][-1].content.startswith("[seq 4,")
+    assert "The river is wide." in prompts[2][-1].content
+
+
+def test_huge_arguments_are_clipped_in_the_providers_own_blocks_too(build):
+    call = calling("fetch", words=4, note="long " * 5_000)
+    block = {"type": "tool_use", "id": call.tool_calls[0]["id"], "name": "fetch", "input": call.tool_calls[0]["args"]}
+    call.content = [{"type": "text", "text": "Looking."}, block]
+    replies = iter([call, AIMessage("Done.")])
+    agent, prompts = build(lambda messages: next(replies))
+    agent.invoke({"messages": "Go"})
+    shown = prompts[1][-2]
+    assert shown.content == call.content[:1]
+    assert 0 < len(str(shown.tool_calls[0]["args"])) < 10_000
+
+
+@pytest.mark.parametrize(
+    "thinking",
+    [
+        {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"},
+        {"type": "reasoning", "reasoning": "Hm.", "extras": {"signature": "c2ln"}},
+    ],
+)
+def test_signed_thinking_is_replayed_until_its_prefix_changes(build, thinking):
+    content = [thinking, {"type": "text", "text": "The river is wide. " * 15}]
+    agent, prompts = build(lambda messages: AIMessage(content), InMemorySaver())
+    for number in range(16):
+        agent.invoke({"messages": f"Question {number}"}, {"configurable": {"thread_id": "t"}})
+    assert prompts[1][2].content == content
+    stepped = next(prompt for prompt in prompts if prompt[1].content != "Question 0")
+    assert {str(message.content) for message in stepped if message.type == "ai"} == {str(content[1:])}
+
+
+@pytest.mark.parametrize("threaded", [True, False])
+def test_concurrent_runs_never_see_each_other_and_those_without_a_thread_leave_nothing(build, client, name, threaded):
+    agent, prompts = build(fetch_then_answer)
+
+    async def run(owner):
+        history = [HumanMessage(f"I am owner{owner}. " * 30, id=str(number)) for number in range(12)]
+        await agent.ainvoke({"messages": history}, {"configurable": {"thread_id": owner} if threaded else {}})
+
+    async def main():
+        await asyncio.gather(*map(run, range(5)))
+
+    asyncio.run(main())
+    assert [sum(f"owner{owner}" in str(prompt) for owner in range(5)) for prompt in prompts] == [1] * 10
+    assert client.list(name) == [f"{name}-{owner}" for owner in range(5) if threaded]
+
+
+@pytest.mark.parametrize("words", [5, 3_000])
+def test_an_untidy_history_reaches_the_model_repaired(build, words):
+    text = "word " * words
+    image = {"type": "image", "base64": "AAAA", "mime_type": "image/png"}
+    broken = {"name": "fetch", "args": '{"words": ' + text, "id": "broken", "error": None}
+    last = calling("fetch", note=text).model_copy(update={"invalid_tool_calls": [broken]})
+    history = [
+        HumanMessage(["Look \ud800", image], name="ada"),
+        ToolMessage("An orphan.", tool_call_id="gone"),
+        calling("fetch", words=1),
+        HumanMessage("Never mind."),
+        last,
+        ToolMessage([{"type": "text", "text": text}], tool_call_id=last.tool_calls[0]["id"]),
+        ToolMessage(text, tool_call_id="broken", status="error"),
+    ]
+    agent, prompts = build(lambda messages: AIMessage("Done."), budget=4_000)
+    agent.invoke({"messages": history})
+    (prompt,) = prompts
+    calls = [
+        call for message in prompt if message.type == "ai" for call in message.tool_calls + message.invalid_tool_calls
+    ]
+    assert [call["id"] for call in calls] == [message.tool_call_id for message in prompt if message.type == "tool"]
+    assert (prompt[-1].status, prompt[-1].tool_call_id) == ("error", "broken")
+    assert len(str(prompt)) < 25_000
+
+
+def test_a_context_that_belongs_to_another_list_is_recognised():
+    mine, other = (Translation([HumanMessage("Same."), AIMessage(text)]) for text in ("Mine.", "Other."))
+    assert mine.owns(mine.messages)
+    assert not mine.owns(other.messages)
+
+
+def test_a_history_that_is_passed_whole_each_time_is_stored_once(build, client, name):
+    agent, _ = build(lambda messages: AIMessage("Noted."))
+    history = []
+    for number in range(3):
+        history.append({"role": "user", "content": f"Question {number}"})
+        agent.invoke({"messages": history}, {"configurable": {"thread_id": "t"}})
+        history.append({"role": "assistant", "content": "Noted."})
+    chat = client.conversation(f"{name}-t")
+    assert (len(chat.history().entries), chat.history(displaced=True).entries) == (7, [])
+
+
+def test_going_back_to_an_earlier_checkpoint_forgets_what_came_after(build):
+    agent, prompts = build(fetch_then_answer, InMemorySaver())
+    thread = {"configurable": {"thread_id": "t"}}
+    agent.invoke({"messages": "First"}, thread)
+    earlier = agent.get_state(thread).config
+    for _ in range(6):
+        agent.invoke({"messages": "Abandoned"}, thread)
+    agent.invoke({"messages": "Instead"}, earlier)
+    assert "Abandoned" not in str(prompts[-1])
+    assert len(prompts[-1]) == 8
+
+
+def test_an_agent_inside_a_graph_has_one_conversation_of_its_own(build, client, name, ask):
+    agent, _ = build(fetch_then_answer)
+    graph = StateGraph(MessagesState).add_node("inner", agent).add_edge(START, "inner").compile(InMemorySaver())
+    for number in range(2):
+        ask(graph, [HumanMessage(f"Question {number}", id=f"m{number}")], "t")
+    assert client.list(name) == [f"{name}-t/inner/m0"]
+
+
+def test_a_runs_last_reply_is_stored_at_once_and_only_once(build, ask, client, name):
+    agent, _ = build(fetch_then_answer, InMemorySaver())
+    chat = client.conversation(f"{name}-t")
+    for runs in (1, 2):
+        ask(agent, "Again", "t")
+        entries = chat.history().entries
+        assert (len(entries), entries[-1].message["content"]) == (1 + 4 * runs, "Done.")
+    assert chat.history(displaced=True).entries == []
+
+
+def test_the_last_reply_is_stored_when_other_middleware_adds_to_the_request(build, client, name):
+    @wrap_model_call
+    def remind(request, handler):
+        return handler(request.override(messages=[*request.messages, HumanMessage("Be kind.")]))
+
+    agent, _ = build(lambda messages: AIMessage("Done."), outer=[remind])
+    agent.invoke({"messages": "Go"}, {"configurable": {"thread_id": "t"}})
+    stored = [entry.message["content"] for entry in client.conversation(f"{name}-t").entries()]
+    assert stored == ["Be brief.", "Go", "Be kind.", "Done."]
+
+
+@pytest.mark.parametrize(
+    ("respond", "error"),
+    [
+        (lambda messages: 1 / 0, ZeroDivisionError),
+        (lambda messages: calling("fetch", words=4), GraphRecursionError),
+    ],
+)
+def test_a_run_without_a_thread_that_raises_leaves_nothing(build, ask, client, name, respond, error):
+    agent, prompts = build(respond)
+    with pytest.raises(error):
+        ask(agent.with_config(recursion_limit=6), "A secret", None)
+    gc.collect()
+    assert prompts
+    assert client.list(name) == []
+
+
+def test_a_run_sweeps_up_after_a_killed_process(build, ask, client, name, monkeypatch):
+    names = [scratch.scratch_name(f"{name}-/run/"), f"{name}-/run/mine"]
+    for each in names:
+        client.conversation(each).append({"role": "user", "content": "A secret"})
+    agent, _ = build(fetch_then_answer)
+    ask(agent, "Go", None)
+    assert client.list(name) == names
+    monkeypatch.setattr(scratch, "ABANDONED_SECONDS", -1)
+    ask(agent, "Go", None)
+    assert client.list(name) == names[1:]
+
+
+def test_tool_schemas_count_toward_the_budget_beside_the_callers_overhead(build):
+    wordy = fetch.model_copy(update={"description": "Fetches a page from the archive. " * 60})
+    deferred = {"name": "rare", "description": "Not sent. " * 1_000, "defer_loading": True}
+    agent, prompts = build(fetch_then_answer, InMemorySaver(), own_tools=[wordy, deferred], overhead=100)
+    for number in range(6):
+        agent.invoke({"messages": f"Question {number}"}, {"configurable": {"thread_id": "t"}})
+    assert max(map(tokens, prompts)) + count(json.dumps(convert_to_openai_tool(wordy))) + 100 <= BUDGET
+
+
+def test_an_output_schema_counts_toward_the_budget(daemon, client, name):
+    schema = {"title": "Verdict", "type": "object", "description": "The verdict in full. " * 40, "properties": {}}
+    model = ScriptedChatModel(respond=lambda messages: calling("Verdict"))
+    agent = create_agent(model, response_format=schema, middleware=[RecentdMiddleware(daemon.socket, prefix=name)])
+    agent.invoke({"messages": "Go"}, {"configurable": {"thread_id": "t"}})
+    assert client.conversation(f"{name}t").configure().overhead >= count(json.dumps(schema))

@@ -1,3 +1,0 @@
-from tests.storage.conftest import opener, store, url
-
-__all__ = ["opener", "store", "url"]

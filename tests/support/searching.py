@@ -1,0 +1,82 @@
+"""Short ways to make messages, and a conversation straight on a store."""
+
+import msgspec
+
+from recentd.actors.compaction.tokens import count_message
+from recentd.protocol.messages import read
+from recentd.storage.records import Entry, Head
+from recentd.storage.search import searcher
+from tests.support.writes import change, commit
+
+TIME = "2026-03-04T05:06:07Z"
+
+
+def user(text, **fields):
+    return {"role": "user", "content": text, **fields}
+
+
+def assistant(text, **fields):
+    return {"role": "assistant", "content": text, **fields}
+
+
+def call(id="call_1", **arguments):
+    function = {"name": "run", "arguments": msgspec.json.encode(arguments).decode()}
+    return assistant(None, tool_calls=[{"id": id, "type": "function", "function": function}])
+
+
+def result(text, id="call_1"):
+    return {"role": "tool", "tool_call_id": id, "content": text}
+
+
+def entry(seq, message, time=TIME):
+    return Entry(seq, time, count_message(read(message)), msgspec.msgpack.encode(message))
+
+
+def numbered(messages, first=1):
+    return [entry(seq, message) for seq, message in enumerate(messages, first)]
+
+
+def small_talk(count):
+    """Alternating messages that hold no identifier."""
+    topics = ["weather", "traffic", "lunch", "football", "gardening"]
+    return [
+        (user, assistant)[at % 2](f"Some more remarks on the {topics[at % 5]}, which is much as it was yesterday.")
+        for at in range(count)
+    ]
+
+
+class Chat:
+    def __init__(self, store, messages=(), name="c"):
+        self.store, self.head, self.last = store, Head(name), 0
+        self.add(numbered(messages))
+
+    def add(self, entries):
+        self.change(self.last + len(entries), entries=entries)
+
+    def append(self, messages):
+        self.add(numbered(messages, self.last + 1))
+
+    def change(self, last, **fields):
+        self.head, self.last = commit(self.store, change(self.head, last, **fields)), last
+
+    def batches(self):
+        return searcher.index_batches(self.store, self.head.id, self.last)
+
+    def index(self):
+        for batch in self.batches():
+            assert commit(self.store, batch)
+        return self
+
+    @property
+    def indexed(self):
+        return self.store.indexed(self.head.id, ()).last
+
+    def hits(self, query, limit=10):
+        return searcher.search(self.store, self.head.id, self.last, query, limit)
+
+    def find(self, query):
+        return [hit.seq for hit in self.hits(query)]
+
+    def recall(self, query, before, max_tokens):
+        found = searcher.recall(self.store, self.head.id, self.last, query, before, max_tokens, str)
+        return [each.seq for each in found]

@@ -1,0 +1,96 @@
+import contextlib
+import inspect
+
+import msgspec
+
+from recentd.actors.compaction.tokens import count, count_message
+from recentd.actors.llm.provider import Completion
+from recentd.actors.summarizer.interface import Assignment, Work
+from recentd.actors.summarizer.model import ModelSummarizer
+from recentd.protocol.messages import read
+from recentd.protocol.replies import Usage
+from recentd.storage.records import Entry
+
+NOW = "2027-01-04T10:00:00Z"
+
+
+def user(text, **fields):
+    return {"role": "user", "content": text, **fields}
+
+
+def assistant(text, **fields):
+    return {"role": "assistant", "content": text, **fields}
+
+
+def tool_round(name, arguments, result):
+    call = {"id": "c1", "type": "function", "function": {"name": name, "arguments": arguments}}
+    return [assistant(None, tool_calls=[call]), {"role": "tool", "tool_call_id": "c1", "content": result}]
+
+
+def entries(messages, time=NOW):
+    return [
+        Entry(seq, time, count_message(read(message)), msgspec.msgpack.encode(message))
+        for seq, message in enumerate(messages, 1)
+    ]
+
+
+def numbered(total, words=100):
+    """Messages of about `words` tokens, each with a mark of its own: #0#, #1# and so on."""
+    return [(assistant if n % 2 else user)(f"#{n}#" + " word" * words) for n in range(total)]
+
+
+def assignment(messages=None, *, memo="", task="", max_tokens=500, **fields):
+    return Assignment(memo, task, entries(numbered(2) if messages is None else messages), max_tokens, NOW, **fields)
+
+
+def summarizer_of(model, input_tokens=8_000):
+    return ModelSummarizer(model, input_tokens=input_tokens, timeout=120)
+
+
+def ungated():
+    return Work(contextlib.nullcontext)
+
+
+def tagged(text):
+    return Completion(f"<summary>{text}</summary>", usage=Usage(10, 5))
+
+
+class Asked(msgspec.Struct):
+    system: str
+    user: str
+    output_tokens: int
+
+    @property
+    def tokens(self):
+        return count(self.system) + count(self.user) + 11
+
+    @property
+    def kind(self):
+        if self.system.startswith("You keep the memo"):
+            return "memo"
+        return "part" if self.system.startswith("You take notes") else "shorten"
+
+
+class Scripted:
+    """A provider that gives its replies in turn, and then the last for ever.
+
+    A reply is a Completion, an exception, or a function of the request that gives or raises one.
+    """
+
+    description = "scripted"
+
+    def __init__(self, *replies):
+        self.replies = list(replies) or [tagged("A memo.")]
+        self.asked = []
+
+    async def complete(self, system, user, output_tokens):
+        self.asked.append(asked := Asked(system, user, output_tokens))
+        reply = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]
+        reply = reply(asked) if callable(reply) else reply
+        reply = await reply if inspect.isawaitable(reply) else reply
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def kinds(self):
+        return [asked.kind for asked in self.asked]
