@@ -23,7 +23,7 @@ import trio
 from recentd.actors.compaction.tokens import encoding
 from recentd.actors.config import Config, StartupError
 from recentd.actors.conversation.services import Services
-from recentd.actors.router import Overview
+from recentd.actors.router import Router
 from recentd.actors.runtime import threads
 from recentd.actors.runtime.events import Monitor, log
 from recentd.actors.runtime.locks import claim_folder, claim_socket, listening
@@ -33,13 +33,13 @@ from recentd.actors.summarizer import open_summarizer
 from recentd.actors.summarizer.interface import Summarizer
 from recentd.actors.supervisor.actor import Supervisor
 from recentd.actors.writer.actor import Writer
-from recentd.actors.writer.recent_json import Snapshots
+from recentd.actors.writer.recent_json import RecentJsonWriter
 from recentd.protocol.errors import RecentdError
 from recentd.protocol.limits import MAX_CONNECTIONS
 from recentd.protocol.policy import Policy
 from recentd.storage.backends import open_store
 from recentd.storage.recent_files import RecentFiles
-from recentd.storage.records import Outage
+from recentd.storage.records import BreakerState
 from recentd.storage.store import CannotOpen, Store
 
 SHUTDOWN_SECONDS = 30.0
@@ -66,18 +66,18 @@ def run(config: Config) -> None:
 
 
 @contextlib.asynccontextmanager
-async def actors(config: Config, store: Store, summarizer: Summarizer) -> AsyncIterator[Overview]:
+async def actors(config: Config, store: Store, summarizer: Summarizer) -> AsyncIterator[Router]:
     """The writer and the supervisor, running. On leaving, conversations stop first, and then the writer drains."""
     monitor, policy = Monitor(), Policy(budget=config.budget)
-    outage = Outage() if summarizer.local else store.outage()
-    writer = Writer(store, Snapshots(store, RecentFiles(config.data), policy, monitor), monitor)
+    outage = BreakerState() if summarizer.local else store.outage()
+    writer = Writer(store, RecentJsonWriter(store, RecentFiles(config.data), policy, monitor), monitor)
     services = Services(policy, store, writer, Indexer(store, writer), summarizer, monitor)
     supervisor = Supervisor(services, config.llm_concurrency, outage)
     async with trio.open_nursery() as outermost:
         outermost.start_soon(writer.run)
         async with trio.open_nursery() as nursery:
             await nursery.start(supervisor.run)
-            yield Overview(services, supervisor, config.data.absolute())
+            yield Router(services, supervisor, config.data.absolute())
             await supervisor.stop()
         writer.stop()
 
@@ -85,15 +85,15 @@ async def actors(config: Config, store: Store, summarizer: Summarizer) -> AsyncI
 async def _serve(config: Config, store: Store) -> None:
     with _stop_signal() as stop, threads.inline_time_limit():
         encoding()
-        async with open_summarizer(config) as summarizer, actors(config, store, summarizer) as overview:
-            listener = Listener(overview, _connection_limit(config))
-            with _metrics(config.metrics_port, overview), listening(config.socket, config.socket_group) as server:
+        async with open_summarizer(config) as summarizer, actors(config, store, summarizer) as router:
+            listener = Listener(router, _connection_limit(config))
+            with _metrics(config.metrics_port, router), listening(config.socket, config.socket_group) as server:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(listener.run, server)
-                    _announce(config.socket, overview)
+                    _announce(config.socket, router)
                     await stop.wait()
                     _notify("STOPPING=1")
-                    await overview.supervisor.stop()
+                    await router.supervisor.stop()
                     await listener.drain()
                     nursery.cancel_scope.cancel()
     log.info("stopped")
@@ -123,11 +123,11 @@ def _stop_signal() -> Iterator[trio.Event]:
             signal.signal(number, handler)
 
 
-def _announce(path: Path, overview: Overview) -> None:
+def _announce(path: Path, router: Router) -> None:
     # What start-up built lives for ever, and a turn makes no cycles: collect less, and less often.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
-    status = overview.status()
+    status = router.status()
     log.info("ready", extra={"fields": {"socket": str(path), "store": status.store, "summarizer": status.summarizer}})
     _notify("READY=1")
 
@@ -150,10 +150,10 @@ def _connection_limit(config: Config) -> int:
     return max(1, allowed - reserved)
 
 
-def _metrics(port: int | None, overview: Overview) -> contextlib.AbstractContextManager[None]:
+def _metrics(port: int | None, router: Router) -> contextlib.AbstractContextManager[None]:
     if port is None:
         return contextlib.nullcontext()
     from recentd.actors.servers.prometheus import serve_metrics
 
     token = trio.lowlevel.current_trio_token()
-    return serve_metrics(port, lambda: trio.from_thread.run_sync(overview.status, trio_token=token))
+    return serve_metrics(port, lambda: trio.from_thread.run_sync(router.status, trio_token=token))

@@ -19,7 +19,7 @@ _GAUGES = 100
 
 
 @attrs.define
-class Overview:
+class Router:
     services: Services
     supervisor: Supervisor
     data: Path

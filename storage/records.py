@@ -84,7 +84,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     redacted: bool = False  # its digest, ledger and memo hold no credentials, as those of format 1 may
 
 
-class Trouble(Struct, frozen=True):
+class ConversationBackoff(Struct, frozen=True):
     """A conversation's own failures to be summarised."""
 
     failures: int
@@ -95,7 +95,7 @@ class Trouble(Struct, frozen=True):
     last: int
 
 
-class Outage(Struct, frozen=True):
+class BreakerState(Struct, frozen=True):
     """The state of the shared breaker. No failures means closed."""
 
     failures: int = 0
@@ -127,7 +127,7 @@ class Stored(Struct, frozen=True):
     layout: Layout
     memo: Memo | None  # the newest
     entries: list[Entry]  # in order: system messages, pins, and all from `layout.start` on that has no clip
-    trouble: Trouble | None
+    backoff: ConversationBackoff | None
 
 
 class Receipt(Struct, frozen=True):
@@ -201,13 +201,13 @@ class JobNote(Struct):
     job: JobRecord
 
 
-class TroubleNote(Struct):
+class BackoffNote(Struct):
     conversation: int
-    trouble: Trouble | None
+    backoff: ConversationBackoff | None
 
 
-class OutageNote(Struct):
-    outage: Outage
+class BreakerNote(Struct):
+    outage: BreakerState
 
 
 class IndexBatch(Struct):
@@ -224,7 +224,7 @@ class IndexSweep(Struct):
     """Frees some of the room that the index of deleted or rewound messages still takes."""
 
 
-Write = Change | Check | Erase | JobNote | TroubleNote | OutageNote | IndexBatch | IndexSweep
+Write = Change | Check | Erase | JobNote | BackoffNote | BreakerNote | IndexBatch | IndexSweep
 
 MAX_JOB_RECORDS = 100
 LEASE_SECONDS = 15.0

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, Protocol
 
 from recentd.protocol.replies import JobRecord, Listing
-from recentd.storage.records import Entry, Head, Indexed, Memo, Outage, Stored, Write
+from recentd.storage.records import BreakerState, Entry, Head, Indexed, Memo, Stored, Write
 
 ScrubProgress = Literal["done", "more", "blocked"]
 
@@ -72,6 +72,6 @@ class Store(Protocol):
     def has_index_debris(self) -> bool:
         """Whether an IndexSweep has anything to do."""
 
-    def outage(self) -> Outage: ...
+    def outage(self) -> BreakerState: ...
 
     def close(self) -> None: ...

@@ -15,7 +15,7 @@ from recentd.storage.records import Entry
 _JOINING_TOKENS = 8
 
 
-class Detour(Struct, frozen=True):
+class RecalledContext(Struct, frozen=True):
     messages: list[bytes]
     used: int
     shared: int  # how many leading messages are the window's own
@@ -30,7 +30,7 @@ def recall_before(window: Window) -> int:
     return window.groups[_furthest_cut(window)].first if window.groups else window.last + 1
 
 
-def with_recall(window: Window, found: Sequence[Entry]) -> Detour | None:
+def with_recall(window: Window, found: Sequence[Entry]) -> RecalledContext | None:
     """Puts the best of `found` near the end. Older rounds give way only if the free room is too small."""
     if not window.layout.opening or not window.groups:
         return None
@@ -66,7 +66,7 @@ def with_recall(window: Window, found: Sequence[Entry]) -> Detour | None:
     if used > window.limit:
         return None
     messages[at : at + 1] = [pack(message) for message in placed]
-    return Detour(messages, used, min(at, len(window.system) + 1) if cut else at)
+    return RecalledContext(messages, used, min(at, len(window.system) + 1) if cut else at)
 
 
 def _furthest_cut(window: Window) -> int:

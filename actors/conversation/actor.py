@@ -13,13 +13,13 @@ import trio
 
 from recentd.actors.compaction import backoff
 from recentd.actors.conversation import commands, queries
-from recentd.actors.conversation.compression import Compressor
+from recentd.actors.conversation.compression import Compression
 from recentd.actors.conversation.displaced import add_displaced
 from recentd.actors.conversation.job import Report
-from recentd.actors.conversation.loading import Outdated
+from recentd.actors.conversation.loading import VersionConflict
 from recentd.actors.conversation.mailbox import Mailbox
 from recentd.actors.conversation.services import Call, Services
-from recentd.actors.conversation.state import Journal
+from recentd.actors.conversation.state import ConversationState
 from recentd.actors.conversation.sync import sync
 from recentd.actors.runtime import clock
 from recentd.actors.supervisor.scheduler import Scheduler
@@ -44,8 +44,8 @@ class Conversation:
         self._mailbox = mailbox
         self._scheduler = scheduler
         self._nursery = nursery
-        self._journal = Journal(mailbox.name, services)
-        self._compressor = Compressor(self._journal, scheduler, nursery, mailbox.send.send)
+        self._journal = ConversationState(mailbox.name, services)
+        self._compressor = Compression(self._journal, scheduler, nursery, mailbox.send.send)
         self._serving: Call | None = None
         self._parked: list[_Parked] = []
         self._alarm_at = math.inf
@@ -53,7 +53,7 @@ class Conversation:
         mailbox.gauge = lambda: queries.gauge(self._journal, self._job_kind)
 
     async def run(self) -> None:
-        mailbox, journal = self._mailbox, self._journal
+        mailbox, state = self._mailbox, self._journal
         try:
             while not self._finished:
                 letter = await mailbox.inbox.receive()
@@ -61,10 +61,10 @@ class Conversation:
                     await self._attend(letter)
                 else:
                     await self._serve(letter)
-                    if journal.loaded or mailbox.busy:
+                    if state.loaded or mailbox.busy:
                         await self._attend(None, verified=True)
                 mailbox.busy = bool(self._compressor.job or self._compressor.compacts or self._parked)
-                mailbox.size = journal.window.size + journal.window.verbatim_shown * _MESSAGE_BYTES
+                mailbox.size = state.window.size + state.window.verbatim_shown * _MESSAGE_BYTES
         except BaseException:  # also the cancellation that a crash of its job brings
             self._fail_callers(Internal("the conversation crashed, and restarts from disk"))
             raise
@@ -99,65 +99,65 @@ class Conversation:
 
     async def _when_current(self, act: Callable[[], Awaitable[object]], *, verify: bool) -> object:
         """Acts on the conversation as it is stored, starting over whenever another writer gets in first."""
-        journal = self._journal
+        state = self._journal
         while True:
             try:
-                if not journal.loaded:
-                    if trouble := await journal.load():
-                        self._scheduler.remember(journal.head.name, trouble)
-                elif verify or journal.in_doubt:
-                    await journal.verify()
+                if not state.loaded:
+                    if trouble := await state.load():
+                        self._scheduler.remember(state.head.name, trouble)
+                elif verify or state.in_doubt:
+                    await state.verify()
                 return await act()
-            except Outdated:
-                journal.loaded = False
+            except VersionConflict:
+                state.loaded = False
 
     async def _dispatch(self, call: Call) -> object:
         """The result, or None if the caller was parked."""
-        journal, request = self._journal, call.request
+        state, request = self._journal, call.request
         if not isinstance(request, _INSPECTIONS):
-            journal.in_use, self._closed = True, False
+            state.in_use, self._closed = True, False
         match request:
             case requests.Append(displaced=list(seqs)):
-                return await add_displaced(journal, request, seqs, call.size)
+                return await add_displaced(state, request, seqs, call.size)
             case requests.Turn():
-                await commands.append(journal, request, call.size)
+                await commands.append(state, request, call.size)
                 return await self._context(call, request)
             case requests.Append():
-                return replies.Appended(await commands.append(journal, request, call.size))
+                return replies.Appended(await commands.append(state, request, call.size))
             case requests.Sync():
-                await sync(journal, request, call.size)
+                await sync(state, request, call.size)
                 return await self._context(call, request)
             case requests.Context():
                 return await self._context(call, request)
             case requests.Compact():
                 return await self._compact(call, request)
             case requests.Configure():
-                policy = journal.window.policy
-                result = await commands.configure(journal, request)
+                policy = state.window.policy
+                result = await commands.configure(state, request)
                 if result.policy != policy:
-                    self._scheduler.forgive(journal.head)
+                    self._scheduler.forgive(state.head)
                 return result
             case requests.Pin():
-                return await commands.pin(journal, request)
+                return await commands.pin(state, request)
             case requests.Unpin():
-                return await commands.unpin(journal, request)
+                return await commands.unpin(state, request)
             case requests.Rewind():
-                return await commands.rewind(journal, request)
+                return await commands.rewind(state, request)
             case requests.Fork():
-                return await commands.fork(journal, request)
+                return await commands.fork(state, request)
             case requests.History():
-                return await queries.history(journal, request)
+                return await queries.history(state, request)
             case requests.Memos():
-                return await queries.memos(journal, request)
+                return await queries.memos(state, request)
             case requests.Search():
-                return await queries.search(journal, request)
+                return await queries.search(state, request)
             case requests.Jobs():
                 job = self._compressor.job
-                return await queries.jobs(journal, request, job.record() if job and job.announced else None)
+                return await queries.jobs(state, request, job.record() if job and job.announced else None)
             case requests.Status():
-                trouble = self._scheduler.trouble(journal.head.name, journal.window)
+                trouble = self._scheduler.trouble(state.head.name, state.window)
                 why = self._compressor.waiting_for()
-                return queries.status(journal, self._job_kind, why, trouble, backoff.is_dead_letter(trouble))
+                return queries.status(state, self._job_kind, why, trouble, backoff.is_dead_letter(trouble))
             case requests.Close():
                 return await self._close()
             case requests.Delete():
@@ -166,7 +166,7 @@ class Conversation:
 
     async def _attend(self, report: Report | None, *, verified: bool = False) -> None:
         """All that follows a letter: merge a report, judge the trigger, and release whoever need wait no more."""
-        journal, compressor = self._journal, self._compressor
+        state, compressor = self._journal, self._compressor
 
         async def advance() -> None:
             nonlocal report
@@ -178,34 +178,34 @@ class Conversation:
         if self._mailbox.stopping:
             await compressor.stop(Unavailable("the daemon is shutting down"))
         elif not (self._mailbox.retiring and report is None and not self._mailbox.busy and not verified):
-            if journal.services.store.shared and report is None and not verified and not journal.backlog:
-                journal.loaded = False  # another daemon's job sets that flag without a new version
+            if state.services.store.shared and report is None and not verified and not state.backlog:
+                state.loaded = False  # another daemon's job sets that flag without a new version
             try:
                 await self._when_current(advance, verify=not verified and report is None)
             except RecentdError as error:
                 await compressor.stop(error)
-                self._scheduler.rest(journal.head.name)
-                self._scheduler.defer(journal.head.name, clock.now() + STORE_RETRY_SECONDS)
-            if journal.in_doubt:
-                self._scheduler.defer(journal.head.name, clock.now() + STORE_RETRY_SECONDS)
+                self._scheduler.rest(state.head.name)
+                self._scheduler.defer(state.head.name, clock.now() + STORE_RETRY_SECONDS)
+            if state.in_doubt:
+                self._scheduler.defer(state.head.name, clock.now() + STORE_RETRY_SECONDS)
         if self._parked:
             await self._release_parked()
 
     async def _context(self, call: Call, request: queries.ContextRequest) -> object:
-        journal = self._journal
-        wait = journal.window.policy.wait if request.wait is None else request.wait
+        state = self._journal
+        wait = state.window.policy.wait if request.wait is None else request.wait
         if wait and self._summary_would_help:
             self._parked.append(_Parked(call, request, trio.current_time() + wait))
             return None
-        return await queries.context(journal, request)
+        return await queries.context(state, request)
 
     @property
     def _summary_would_help(self) -> bool:
-        journal, window = self._journal, self._journal.window
+        state, window = self._journal, self._journal.window
         if window.policy.blocking and (window.has_gap or window.fill >= window.policy.urgent):
             return True
-        healthy = self._scheduler.gate.healthy or journal.services.summarizer.local
-        return journal.fresh_gap and window.has_gap and healthy
+        healthy = self._scheduler.gate.healthy or state.services.summarizer.local
+        return state.fresh_gap and window.has_gap and healthy
 
     async def _release_parked(self) -> None:
         """A caller waits only for a live job, and only until its deadline."""
@@ -228,37 +228,37 @@ class Conversation:
         self._mailbox.wake()
 
     async def _compact(self, call: Call, request: requests.Compact) -> replies.Compacted | None:
-        journal = self._journal
+        state = self._journal
         if request.summary is None:
             if request.covered is not None:
                 raise BadRequest("`covered` goes with `summary`")
             self._compressor.compacts.append((call, request))
             return None
-        await commands.take_summary(journal, request.summary, request.covered)
-        self._scheduler.forgive(journal.head)
-        await journal.services.writer.snapshots.refresh([journal.head.name])
+        await commands.take_summary(state, request.summary, request.covered)
+        self._scheduler.forgive(state.head)
+        await state.services.writer.snapshots.refresh([state.head.name])
         return replies.Compacted("merged")
 
     async def _close(self) -> replies.Done:
-        journal = self._journal
+        state = self._journal
         await self._compressor.stop(SummaryFailed("the conversation was closed first"))
-        journal.in_use, self._closed = False, True
-        self._scheduler.suspend(journal.head.name)
-        if journal.backlog:
+        state.in_use, self._closed = False, True
+        self._scheduler.suspend(state.head.name)
+        if state.backlog:
             with contextlib.suppress(StorageFailed, Unavailable):  # then its summary may be resumed, which is harmless
-                await journal.commit(journal.window)
-        if journal.exists:
-            await journal.services.writer.snapshots.refresh([journal.head.name])
+                await state.commit(state.window)
+        if state.exists:
+            await state.services.writer.snapshots.refresh([state.head.name])
         return replies.Done()
 
     async def _delete(self, request: requests.Delete) -> replies.Done:
-        journal, head = self._journal, self._journal.head
-        commands.expect_last(journal, request.seq)
+        state, head = self._journal, self._journal.head
+        commands.expect_last(state, request.seq)
         await self._compressor.stop(SummaryFailed("the conversation was deleted first"))
-        await commands.erase(journal)
+        await commands.erase(state)
         self._scheduler.forgive(head)
         self._scheduler.suspend(head.name)
-        await journal.services.writer.snapshots.refresh([head.name])  # in case it was written again before the commit
+        await state.services.writer.snapshots.refresh([head.name])  # in case it was written again before the commit
         return replies.Done()
 
     def _fail_callers(self, error: RecentdError) -> None:

@@ -13,7 +13,7 @@ from recentd.actors.compaction.rounds import Item
 from recentd.actors.compaction.tokens import count_up_to
 from recentd.actors.compaction.window import MIN_ROOM, Window
 from recentd.actors.conversation.loading import entries_of, truncated
-from recentd.actors.conversation.state import Journal, new_generation
+from recentd.actors.conversation.state import ConversationState, new_generation
 from recentd.actors.runtime import clock, threads
 from recentd.protocol import requests
 from recentd.protocol.errors import BadRequest, Conflict, NotFound, StorageFailed, TooLarge
@@ -23,35 +23,35 @@ from recentd.protocol.replies import Configured, Done
 from recentd.storage.records import Change, Erase, Head, Memo, Receipt
 
 
-async def append(journal: Journal, request: requests.Append, size: int) -> int:
+async def append(state: ConversationState, request: requests.Append, size: int) -> int:
     """Returns the seq of the last message."""
-    window = journal.window
+    window = state.window
     if request.input_tokens is not None and window.last and window.fits:
-        ours = journal.served or window.used
+        ours = state.served or window.used
         calibration = calibrated(window.settings.calibration, window.policy, ours, request.input_tokens)
         corrected = replace(window, settings=replace(window.settings, calibration=calibration))
         if corrected.space >= MIN_ROOM:  # else there would be no context, and so no later report to undo it
-            window = await journal.with_room(corrected)
+            window = await state.with_room(corrected)
     if not request.messages:
-        await (journal.verify() if window is journal.window else journal.commit(window))
+        await (state.verify() if window is state.window else state.commit(window))
         return window.last
 
     if window.groups and window.groups[-1].open:
         size += window.groups[-1].size  # it is grouped again, and perhaps repaired
-    work = partial(_appended, window, request, clock.stamp(), journal.served_form)
+    work = partial(_appended, window, request, clock.stamp(), state.served_form)
     window, items, receipt = await threads.compute(size, work)
-    earlier = await journal.commit(window, entries=[item.entry for item in items], receipt=receipt)
+    earlier = await state.commit(window, entries=[item.entry for item in items], receipt=receipt)
     if earlier and receipt:
         if earlier.content != receipt.content:
             raise Conflict("this key was already used for other messages", {"seq": earlier.seq})
         return earlier.seq
-    count_stored(journal, len(items))
+    count_stored(state, len(items))
     return window.last
 
 
-def count_stored(journal: Journal, messages: int) -> None:
-    journal.services.monitor.counters["messages"] += messages
-    journal.services.indexer.note(journal.head, journal.window.last)
+def count_stored(state: ConversationState, messages: int) -> None:
+    state.services.monitor.counters["messages"] += messages
+    state.services.indexer.note(state.head, state.window.last)
 
 
 def _appended(
@@ -68,11 +68,11 @@ def _appended(
     return window, items, Receipt(key, hashlib.sha256(b"".join(messages)).digest()[:8], window.last)
 
 
-async def configure(journal: Journal, request: requests.Configure) -> Configured:
-    window = journal.window
+async def configure(state: ConversationState, request: requests.Configure) -> Configured:
+    window = state.window
     choices = changed_choices(window.settings.choices, request.policy)
-    old, policy = window.policy, resolve_policy(journal.services.default_policy, choices)
-    if choices == window.settings.choices and (journal.exists or not request.policy):
+    old, policy = window.policy, resolve_policy(state.services.default_policy, choices)
+    if choices == window.settings.choices and (state.exists or not request.policy):
         return Configured(policy)
     settings = replace(window.settings, choices=choices)
     if (policy.token_scale, policy.overhead) != (old.token_scale, old.overhead) or window.layout.unfit:
@@ -80,68 +80,68 @@ async def configure(journal: Journal, request: requests.Configure) -> Configured
     changed = replace(window, policy=policy, settings=settings)
     reshaped = changed.limit != window.limit or policy.keep_first_user != old.keep_first_user
     if reshaped and (window.layout.start or window.layout.clips):
-        changed = await journal.rebuild(changed)
-    await journal.commit(changed)
+        changed = await state.rebuild(changed)
+    await state.commit(changed)
     return Configured(policy)
 
 
-async def pin(journal: Journal, request: requests.Pin) -> Done:
-    window, seq = journal.window, _existing(journal, request.seq, lowest=1)
+async def pin(state: ConversationState, request: requests.Pin) -> Done:
+    window, seq = state.window, _existing(state, request.seq, lowest=1)
     if seq > len(window.system) and seq not in window.settings.pins:
-        entries = await threads.read(partial(entries_of, journal.services.store, journal.head, seq, seq, 0))
+        entries = await threads.read(partial(entries_of, state.services.store, state.head, seq, seq, 0))
         _check_pins(window, [entry.message for entry in entries])
         window = replace(window.pinning([*window.pins, *map(Pin, entries)]), step_due=seq < window.start)
         clipped = any(clip.seq == seq for clip in window.layout.clips)
-        await journal.commit(await journal.rebuild(window) if clipped else window)
+        await state.commit(await state.rebuild(window) if clipped else window)
     return Done()
 
 
-async def unpin(journal: Journal, request: requests.Unpin) -> Done:
-    window, seq = journal.window, _existing(journal, request.seq, lowest=1)
+async def unpin(state: ConversationState, request: requests.Unpin) -> Done:
+    window, seq = state.window, _existing(state, request.seq, lowest=1)
     if seq in window.settings.pins:
         others = [pin for pin in window.pins if pin.entry.seq != seq]
         window = replace(window.pinning(others), step_due=seq < window.start)
-        await journal.commit(await journal.with_room(window))
+        await state.commit(await state.with_room(window))
     return Done()
 
 
-async def rewind(journal: Journal, request: requests.Rewind) -> Done:
-    window = journal.window
-    expect_last(journal, request.last)
+async def rewind(state: ConversationState, request: requests.Rewind) -> Done:
+    window = state.window
+    expect_last(state, request.last)
     if request.seq != window.last or (request.seq == 0 and window.memo):
-        seq = _existing(journal, request.seq, lowest=0)
-        await journal.commit(await shortened_to(journal, seq), truncate=seq)
+        seq = _existing(state, request.seq, lowest=0)
+        await state.commit(await shortened_to(state, seq), truncate=seq)
     return Done()
 
 
-async def shortened_to(journal: Journal, seq: int) -> Window:
-    store = journal.services.store
-    return await threads.read(partial(truncated, store, journal.head, journal.window, seq, new_generation()))
+async def shortened_to(state: ConversationState, seq: int) -> Window:
+    store = state.services.store
+    return await threads.read(partial(truncated, store, state.head, state.window, seq, new_generation()))
 
 
-async def fork(journal: Journal, request: requests.Fork) -> Done:
-    seq = _existing(journal, journal.window.last if request.seq is None else request.seq, lowest=0)
-    window = await shortened_to(journal, seq)
+async def fork(state: ConversationState, request: requests.Fork) -> Done:
+    seq = _existing(state, state.window.last if request.seq is None else request.seq, lowest=0)
+    window = await shortened_to(state, seq)
     window = await threads.compute(window.size, partial(plan.settled, window))
     write = Change(
         head=Head(request.to),
         time=clock.now(),
         last=seq,
         backlog=False,  # like a closed conversation, it calls no model until it is used
-        source=journal.head,
+        source=state.head,
         truncate=None if seq else 0,  # as a rewind to 0 does, it drops a memo from before message 1
         settings=window.settings,
         layout=window.layout,
     )
-    if not await journal.services.writer.commit(write):
-        await journal.verify()
+    if not await state.services.writer.commit(write):
+        await state.verify()
         raise Conflict("a conversation with the name in `to` already exists")
     return Done()
 
 
-async def take_summary(journal: Journal, summary: str, covered: int | None) -> None:
+async def take_summary(state: ConversationState, summary: str, covered: int | None) -> None:
     """`compact` with the caller's own summary."""
-    window = journal.window
+    window = state.window
     if covered is None:
         if not summary.strip():
             raise BadRequest("`summary` is blank")
@@ -156,35 +156,35 @@ async def take_summary(journal: Journal, summary: str, covered: int | None) -> N
     memo = Memo(covered, summary, clock.now())
     window = replace(window, memo=memo)
     if covered < window.layout.covered:
-        window = await journal.rebuild(window)
-    await journal.commit(window, step=plan.compacted, memo=memo)
+        window = await state.rebuild(window)
+    await state.commit(window, step=plan.compacted, memo=memo)
 
 
-async def erase(journal: Journal) -> None:
-    writer, name = journal.services.writer, journal.head.name
+async def erase(state: ConversationState) -> None:
+    writer, name = state.services.writer, state.head.name
     try:
         await writer.snapshots.remove(name)
     except OSError as error:
         raise StorageFailed(f"cannot remove its recent.json: {error.strerror}") from None
     try:
-        if journal.exists:
-            await journal.write(Erase(journal.head))
+        if state.exists:
+            await state.write(Erase(state.head))
     except BaseException:
         writer.snapshots.touch(name)
         raise
-    journal.forget()
+    state.forget()
 
 
-def expect_last(journal: Journal, seq: int | None) -> None:
-    if seq is not None and journal.exists and seq != journal.window.last:
-        raise Conflict(f"the last message is now {journal.window.last}, not {seq}", {"seq": journal.window.last})
+def expect_last(state: ConversationState, seq: int | None) -> None:
+    if seq is not None and state.exists and seq != state.window.last:
+        raise Conflict(f"the last message is now {state.window.last}, not {seq}", {"seq": state.window.last})
 
 
-def _existing(journal: Journal, seq: int, *, lowest: int) -> int:
-    if not journal.exists:
+def _existing(state: ConversationState, seq: int, *, lowest: int) -> int:
+    if not state.exists:
         raise NotFound("there is no such conversation")
-    if not lowest <= seq <= journal.window.last:
-        raise NotFound(f"there is no message {seq}; the last is {journal.window.last}")
+    if not lowest <= seq <= state.window.last:
+        raise NotFound(f"there is no message {seq}; the last is {state.window.last}")
     return seq
 
 

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from recentd.actors.compaction import backoff, plan
 from recentd.actors.conversation.job import Job, Report
-from recentd.actors.conversation.loading import Outdated
+from recentd.actors.conversation.loading import VersionConflict
 from recentd.actors.conversation.services import Call
-from recentd.actors.conversation.state import Journal
+from recentd.actors.conversation.state import ConversationState
 from recentd.actors.runtime import clock
 from recentd.actors.summarizer.interface import EndpointFault
 from recentd.actors.supervisor.scheduler import Scheduler
@@ -26,13 +26,17 @@ _EVENTS: dict[JobOutcome, EventKind] = {
 }  # fmt: skip
 
 
-class Compressor:
+class Compression:
     def __init__(
-        self, journal: Journal, scheduler: Scheduler, nursery: trio.Nursery, report: Callable[[Report], Awaitable[None]]
+        self,
+        state: ConversationState,
+        scheduler: Scheduler,
+        nursery: trio.Nursery,
+        report: Callable[[Report], Awaitable[None]],
     ) -> None:
         self.job: Job | None = None
         self.compacts: deque[tuple[Call, Compact]] = deque()  # the first is being served
-        self._journal = journal
+        self._journal = state
         self._scheduler = scheduler
         self._nursery = nursery
         self._report = report
@@ -52,14 +56,14 @@ class Compressor:
 
     async def judge(self) -> None:
         """After every change: drops a job that no longer applies, and starts the one that is called for."""
-        journal, name = self._journal, self._journal.head.name
+        state, name = self._journal, self._journal.head.name
         if self.job and not self._stands(self.job):
             await self.stop_job("moot")
-        elif self.job and not self.job.call and not journal.window.policy.auto:
+        elif self.job and not self.job.call and not state.window.policy.auto:
             await self.stop_job("cancelled")
         while self.compacts and not (self.job and self.job.call) and not self._lease_is_taken():
             await self._begin_compact(*self.compacts[0])
-        if self.job is None and journal.in_use and not self.compacts:
+        if self.job is None and state.in_use and not self.compacts:
             await self._begin_background()
         if self.job is None:
             self._scheduler.rest(name)
@@ -100,22 +104,22 @@ class Compressor:
 
     def waiting_for(self) -> str | None:
         """In words, why a wanted summary is not there yet."""
-        journal, gate = self._journal, self._scheduler.gate
-        trouble = self._scheduler.trouble(journal.head.name, journal.window)
-        if not (self.job or journal.wanted or journal.window.has_gap):
+        state, gate = self._journal, self._scheduler.gate
+        trouble = self._scheduler.trouble(state.head.name, state.window)
+        if not (self.job or state.wanted or state.window.has_gap):
             return None
-        if journal.window.memo_waits and not (self.job or journal.wanted) and plan.in_tool_turn(journal.window):
+        if state.window.memo_waits and not (self.job or state.wanted) and plan.in_tool_turn(state.window):
             return "the end of the model's tool turn"
         if not gate.healthy:
             return f"the model is failing: {gate.outage.error}"
         if self.job or clock.now() < self._lease_retry_at:
             return "a job is running"
-        if not journal.window.policy.auto:
+        if not state.window.policy.auto:
             return "`auto` is off, so only `compact` summarises"
-        if trouble and journal.in_use:
+        if trouble and state.in_use:
             state = "a dead letter" if backoff.is_dead_letter(trouble) else "the last job failed"
             return f"{state}, to be tried again in {max(0, trouble.retry_at - clock.now()):.0f} s: {trouble.error}"
-        return "its turn at the model" if journal.in_use else "the conversation's next use"
+        return "its turn at the model" if state.in_use else "the conversation's next use"
 
     @property
     def _urgent(self) -> bool:
@@ -133,7 +137,7 @@ class Compressor:
         return False
 
     async def _begin_compact(self, call: Call, request: Compact) -> None:
-        journal, window = self._journal, self._journal.window
+        state, window = self._journal, self._journal.window
         through = plan.compact_through(window)
         if through > window.covered and plan.foldable(window, through) and window.fits:
             await self.stop_job("cancelled")
@@ -143,77 +147,77 @@ class Compressor:
         ready = window.memo is not None and (window.memo_waits or through >= window.start) and window.fits
         try:
             if ready:
-                await journal.commit(window, step=plan.compacted)
-            if journal.exists:
-                await journal.services.writer.snapshots.refresh([journal.head.name])
+                await state.commit(window, step=plan.compacted)
+            if state.exists:
+                await state.services.writer.snapshots.refresh([state.head.name])
             call.answer(Compacted("merged" if ready else "nothing"))
         except (StorageFailed, Unavailable) as error:
             call.fail(error)
         self.compacts.popleft()
 
     async def _begin_background(self) -> None:
-        journal, window, name = self._journal, self._journal.window, self._journal.head.name
-        wanted = journal.wanted
+        state, window, name = self._journal, self._journal.window, self._journal.head.name
+        wanted = state.wanted
         if (through := plan.idle_through(window)) is not None and not window.has_gap:
-            quiet_at = journal.updated + (window.policy.idle or 0)
+            quiet_at = state.updated + (window.policy.idle or 0)
             if clock.now() < quiet_at:
                 self._scheduler.defer(name, quiet_at)
-                wanted = wanted if journal.changed else None  # left so by a restart: maintenance will see to it
+                wanted = wanted if state.changed else None  # left so by a restart: maintenance will see to it
             elif through > window.covered:
                 wanted = plan.Wanted("idle", through)
             else:
-                await journal.commit(window, step=plan.compacted)
+                await state.commit(window, step=plan.compacted)
                 return
         generation, through = self._unfinished
         if not wanted and generation == window.settings.generation and through > window.covered:
             wanted = plan.Wanted("backup", through) if window.policy.auto and window.fits else None
-        if journal.services.store.shared and journal.backlog and not wanted and plan.idle_through(window) is None:
-            await journal.commit(window)  # clears the flag of an unfinished job, which every daemon would keep polling
+        if state.services.store.shared and state.backlog and not wanted and plan.idle_through(window) is None:
+            await state.commit(window)  # clears the flag of an unfinished job, which every daemon would keep polling
         if not wanted or self._lease_is_taken():
             return
-        if journal.services.summarizer.local and not self._scheduler.trouble(name, window):
+        if state.services.summarizer.local and not self._scheduler.trouble(name, window):
             self._begin(wanted.kind, wanted.through, "", False)
         elif self._scheduler.admit(name, window, urgent=self._urgent):
             kind = "backup" if self._scheduler.trouble(name, window) and wanted.kind != "idle" else wanted.kind
             self._begin(kind, wanted.through, window.policy.instructions, wanted.kind == "idle")
-        elif not journal.backlog and journal.wanted:
-            await journal.save(window)  # a closed conversation is in use again, and must catch up after a restart
+        elif not state.backlog and state.wanted:
+            await state.save(window)  # a closed conversation is in use again, and must catch up after a restart
 
     def _begin(self, kind: JobKind, through: int, instructions: str, detailed: bool, call: Call | None = None) -> Job:
-        journal = self._journal
+        state = self._journal
         self._last_id = max(self._last_id + 1, int(clock.now() * 1e6))
         self.job = job = Job(
-            journal.services, self._scheduler.gate, journal.head, journal.window, kind, through, self._last_id,
+            state.services, self._scheduler.gate, state.head, state.window, kind, through, self._last_id,
             instructions, detailed, self._segments, call,
         )  # fmt: skip
-        journal.backlog = True  # as its record will set it
-        if not journal.services.store.shared:  # else once it has the lease
+        state.backlog = True  # as its record will set it
+        if not state.services.store.shared:  # else once it has the lease
             job.announce()
         self._nursery.start_soon(job.run, self._report)
         return job
 
     async def _merge(self, job: Job, memo: Memo) -> None:
-        journal = self._journal
+        state = self._journal
         gives_way = memo.covered < job.through and not job.call and self._scheduler.has_line
         finished = memo.covered >= job.through or gives_way
-        steps = job.kind == "compact" or (job.kind == "idle" and not plan.in_tool_turn(journal.window))
+        steps = job.kind == "compact" or (job.kind == "idle" and not plan.in_tool_turn(state.window))
         at_once = memo.covered >= job.through and steps
         record = job.record("merged" if finished else "running")
         try:
-            await journal.commit(
-                replace(journal.window, memo=memo),
+            await state.commit(
+                replace(state.window, memo=memo),
                 step=plan.compacted if at_once else None,
                 memo=memo,
                 job=replace(record, range=(record.range[0], memo.covered)) if gives_way else record,
             )
-        except Outdated:
+        except VersionConflict:
             raise
         except Exception as error:  # a crash here would be restarted into the same paid request, over and over
             await self._fail(job, error if isinstance(error, RecentdError) else job.crashed("merging", error))
             return
         self._segments.clear()
         self._successes_at_failure = math.inf
-        self._scheduler.forgive(journal.head)
+        self._scheduler.forgive(state.head)
         if not finished:
             job.go_on(memo)
             return
@@ -222,14 +226,14 @@ class Compressor:
             job.through = memo.covered
         self._end(job, "merged")
         if job.call:
-            await journal.services.writer.snapshots.refresh([journal.head.name])
+            await state.services.writer.snapshots.refresh([state.head.name])
             self.compacts.popleft()[0].answer(Compacted("merged"))
 
     async def _fail(self, job: Job, error: Exception) -> None:
         await job.stop()
-        journal = self._journal
+        state = self._journal
         self._end(job, "failed", str(error))
-        self._scheduler.failed(journal.head, journal.window, str(error), own=self._is_own_fault(job, error))
+        self._scheduler.failed(state.head, state.window, str(error), own=self._is_own_fault(job, error))
         self._successes_at_failure = self._scheduler.gate.successes
         if job.call:
             self._unfinished = (job.window.settings.generation, job.through)

@@ -17,7 +17,7 @@ from recentd.protocol.limits import MAX_CONTEXT_BYTES, MIB
 from recentd.protocol.messages import read_packed
 from recentd.protocol.messages.text import plain_text
 from recentd.protocol.policy import Policy
-from recentd.storage.records import Entry, Head, Layout, Trouble
+from recentd.storage.records import ConversationBackoff, Entry, Head, Layout
 from recentd.storage.store import Store
 
 _PAGE_BYTES = MIB // 4
@@ -25,7 +25,7 @@ _WINDOWS_BACK = 3  # how much of the past a rebuild reads, for the verbatim part
 _UNANSWERED = 100  # and how many messages it passes, however large, to reach the newest round
 
 
-class Outdated(Exception):
+class VersionConflict(Exception):
     """Someone else wrote the conversation first. Nothing was changed: load it again, and retry."""
 
 
@@ -35,27 +35,27 @@ class Loaded(Struct, frozen=True):
     window: Window  # differs from `saved` if the daemon's default budget has changed since
     updated: float
     backlog: bool
-    trouble: Trouble | None
+    backoff: ConversationBackoff | None
 
 
 def load_window(store: Store, name: str, default: Policy) -> Loaded | None:
     while stored := store.load(name):
         saved = restored(stored, default)
-        with contextlib.suppress(Outdated):
+        with contextlib.suppress(VersionConflict):
             window = saved if saved.layout.redacted else _without_secrets(store, stored.head, saved)
             window = rebuilt(store, stored.head, window) if regained_room(window, window.space) else window
-            return Loaded(stored.head, saved, settled(window), stored.updated, stored.backlog, stored.trouble)
+            return Loaded(stored.head, saved, settled(window), stored.updated, stored.backlog, stored.backoff)
     return None
 
 
 @contextlib.contextmanager
 def as_of(store: Store, head: Head) -> Iterator[None]:
-    """Raises Outdated unless the reads within were all of version `head`, in place of any error that they led to."""
+    """Raises VersionConflict unless the reads within were all of version `head`, whatever else they raised."""
     try:
         yield
     finally:
         if head.id and store.head(head.name) != head:
-            raise Outdated
+            raise VersionConflict
 
 
 def _without_secrets(store: Store, head: Head, window: Window) -> Window:

@@ -10,35 +10,35 @@ from recentd.actors.compaction import recalled_context
 from recentd.actors.compaction.tokens import REQUEST_FRAMING
 from recentd.actors.compaction.window import MIN_ROOM, Window
 from recentd.actors.conversation.loading import entries_of
-from recentd.actors.conversation.state import Journal
+from recentd.actors.conversation.state import ConversationState
 from recentd.actors.runtime import threads
 from recentd.protocol import replies, requests
 from recentd.protocol.errors import CannotFit, StorageFailed
 from recentd.protocol.limits import MAX_PAGE_BYTES
-from recentd.storage.records import Check, Entry, Trouble
+from recentd.storage.records import Check, ConversationBackoff, Entry
 
 ContextRequest = requests.Context | requests.Turn
 
 
-async def context(journal: Journal, request: ContextRequest) -> replies.ContextResult[Raw]:
-    window = journal.window
+async def context(state: ConversationState, request: ContextRequest) -> replies.ContextResult[Raw]:
+    window = state.window
     if not window.fits and (window.last or window.layout.unfit):
         raise _cannot_fit(window)
-    recall = await _recall(journal, request.query) if request.query else None
+    recall = await _recall(state, request.query) if request.query else None
     shared = recall.shared if recall else window.settled_length
     keep = None if request.cursor is None else min(shared, _known(window, request.cursor))
     messages = recall.messages[keep:] if recall else window.messages(keep or 0)
 
-    journal.fresh_gap = False
-    journal.served, journal.served_form = recall.used if recall else window.used, window.form
-    counters = journal.services.monitor.counters
+    state.fresh_gap = False
+    state.served, state.served_form = recall.used if recall else window.used, window.form
+    counters = state.services.monitor.counters
     counters["contexts"] += 1
-    counters["degraded_contexts"] += journal.degraded
+    counters["degraded_contexts"] += state.degraded
     return replies.ContextResult(
         [Raw(message) for message in messages],
-        window.scaled(journal.served) if window.length else 0,
+        window.scaled(state.served) if window.length else 0,
         window.policy.budget,
-        journal.degraded,
+        state.degraded,
         window.last,
         f"{window.lineage}.{shared}",
         keep,
@@ -51,15 +51,15 @@ def _known(window: Window, cursor: str) -> int:
     return int(count) if lineage == window.lineage and count.isdecimal() else 0
 
 
-async def _recall(journal: Journal, query: str) -> recalled_context.Detour | None:
-    window = journal.window
+async def _recall(state: ConversationState, query: str) -> recalled_context.RecalledContext | None:
+    window = state.window
     if not window.layout.opening:
         return None  # nothing has left the window
     before, most = recalled_context.recall_before(window), recalled_context.recall_tokens(window)
-    found = await journal.services.indexer.recall(journal.head, window.last, query, before, most)
+    found = await state.services.indexer.recall(state.head, window.last, query, before, most)
     recall = await threads.compute(window.size, partial(recalled_context.with_recall, window, found))
     if recall and not window.settings.recalled:
-        await journal.save(replace(window, settings=replace(window.settings, recalled=True)))
+        await state.save(replace(window, settings=replace(window.settings, recalled=True)))
     return recall
 
 
@@ -80,22 +80,22 @@ def _cannot_fit(window: Window) -> CannotFit:
     )
 
 
-async def history(journal: Journal, request: requests.History) -> replies.HistoryPage[Raw]:
-    store, conversation, last = journal.services.store, journal.head.id, journal.window.last
+async def history(state: ConversationState, request: requests.History) -> replies.HistoryPage[Raw]:
+    store, conversation, last = state.services.store, state.head.id, state.window.last
     entries: list[Entry] = []
     more = False
-    if request.displaced and journal.exists:
+    if request.displaced and state.exists:
         page = partial(store.displaced, conversation, request.after, request.limit, max_bytes=MAX_PAGE_BYTES)
         entries, more = await threads.read(page)
     elif not request.displaced and request.after < last:
         first, through = request.after + 1, min(last, request.after + request.limit)
-        entries = await threads.read(partial(entries_of, store, journal.head, first, through, MAX_PAGE_BYTES))
+        entries = await threads.read(partial(entries_of, store, state.head, first, through, MAX_PAGE_BYTES))
         more = bool(entries) and entries[-1].seq < last
     return replies.HistoryPage([replies.HistoryEntry(e.seq, e.time, Raw(e.message)) for e in entries], more)
 
 
-async def memos(journal: Journal, request: requests.Memos) -> replies.MemoPage:
-    found = await threads.read(partial(journal.services.store.memos, journal.head.id, request.after, request.limit + 1))
+async def memos(state: ConversationState, request: requests.Memos) -> replies.MemoPage:
+    found = await threads.read(partial(state.services.store.memos, state.head.id, request.after, request.limit + 1))
     page, chars = [], 0
     for memo in found[: request.limit]:
         page.append(replies.MemoEntry(memo.covered, memo.text))
@@ -104,37 +104,39 @@ async def memos(journal: Journal, request: requests.Memos) -> replies.MemoPage:
     return replies.MemoPage(page, len(page) < len(found))
 
 
-async def search(journal: Journal, request: requests.Search) -> replies.Hits:
-    last = journal.window.last
-    indexer = journal.services.indexer
-    return replies.Hits(await indexer.search(journal.head, last, request.query, request.limit) if last else [])
+async def search(state: ConversationState, request: requests.Search) -> replies.Hits:
+    last = state.window.last
+    indexer = state.services.indexer
+    return replies.Hits(await indexer.search(state.head, last, request.query, request.limit) if last else [])
 
 
-async def jobs(journal: Journal, request: requests.Jobs, running: replies.JobRecord | None) -> replies.JobList:
+async def jobs(state: ConversationState, request: requests.Jobs, running: replies.JobRecord | None) -> replies.JobList:
     with contextlib.suppress(StorageFailed):
-        await journal.services.writer.commit(Check(journal.head))  # records are saved behind the scenes, in order
-    records = await threads.read(partial(journal.services.store.jobs, journal.head.id, request.limit))
+        await state.services.writer.commit(Check(state.head))  # records are saved behind the scenes, in order
+    records = await threads.read(partial(state.services.store.jobs, state.head.id, request.limit))
     if running:
         records = [running, *(record for record in records if record.id != running.id)]
     return replies.JobList(records[: request.limit])
 
 
-def gauge(journal: Journal, job: replies.JobKind | None) -> replies.Gauge:
-    window = journal.window
+def gauge(state: ConversationState, job: replies.JobKind | None) -> replies.Gauge:
+    window = state.window
     fill = round(max(0.0, window.fill), 3)
-    return replies.Gauge(
-        journal.head.name, window.last, window.tokens, window.policy.budget, fill, journal.degraded, job
-    )
+    return replies.Gauge(state.head.name, window.last, window.tokens, window.policy.budget, fill, state.degraded, job)
 
 
 def status(
-    journal: Journal, job: replies.JobKind | None, waiting_for: str | None, trouble: Trouble | None, dead_letter: bool
+    state: ConversationState,
+    job: replies.JobKind | None,
+    waiting_for: str | None,
+    backoff: ConversationBackoff | None,
+    dead_letter: bool,
 ) -> replies.ConversationStatus:
-    window = journal.window
+    window = state.window
     opening = dict(window.layout.parts)
     framing = opening.pop("framing", 0) + REQUEST_FRAMING
     return replies.ConversationStatus(
-        gauge=gauge(journal, job),
+        gauge=gauge(state, job),
         policy=window.policy,
         choices=window.settings.choices,
         parts={"system": window.system_tokens, **opening, "verbatim": window.verbatim_tokens, "framing": framing},
@@ -147,6 +149,6 @@ def status(
         pins=list(window.settings.pins),
         pending=(window.covered + 1, window.start - 1) if window.covered + 1 < window.start else None,
         waiting_for=waiting_for,
-        failures=trouble.failures if trouble else 0,
+        failures=backoff.failures if backoff else 0,
         dead_letter=dead_letter,
     )

@@ -8,11 +8,11 @@ from typing import Any
 
 from recentd.actors.compaction import plan
 from recentd.actors.compaction.window import Window
-from recentd.actors.conversation.loading import Outdated, load_window, rebuilt, regained_room
+from recentd.actors.conversation.loading import VersionConflict, load_window, rebuilt, regained_room
 from recentd.actors.conversation.services import Services
 from recentd.actors.runtime import clock, threads
 from recentd.protocol.errors import StorageFailed, Unavailable
-from recentd.storage.records import Change, Check, Erase, Head, Receipt, Settings, Trouble
+from recentd.storage.records import Change, Check, ConversationBackoff, Erase, Head, Receipt, Settings
 
 
 def new_generation() -> int:
@@ -20,7 +20,7 @@ def new_generation() -> int:
     return secrets.randbits(63)
 
 
-class Journal:
+class ConversationState:
     def __init__(self, name: str, services: Services) -> None:
         self.services = services
         self.head = Head(name)
@@ -44,7 +44,7 @@ class Journal:
     def degraded(self) -> bool:
         return self.window.has_gap and not self.services.summarizer.local
 
-    async def load(self) -> Trouble | None:
+    async def load(self) -> ConversationBackoff | None:
         services, name = self.services, self.head.name
         self.loaded = False
         found = await threads.read(partial(load_window, services.store, name, services.default_policy))
@@ -61,7 +61,7 @@ class Journal:
         self.fresh_gap = found.window.has_gap
         if found.window is not found.saved:
             await self.save(found.window)
-        return found.trouble
+        return found.backoff
 
     def forget(self) -> None:
         self.head = Head(self.head.name)
@@ -69,23 +69,23 @@ class Journal:
         self.wanted, self.backlog = None, False
 
     async def verify(self) -> None:
-        """Raises Outdated if another daemon, a fork or a write that failed has changed what is stored."""
+        """Raises VersionConflict if another daemon, a fork or a write that failed has changed what is stored."""
         if self.services.store.shared:
             if not await self.services.writer.commit(Check(self.head)):
-                raise Outdated
+                raise VersionConflict
         elif self.in_doubt or not self.exists:
             with contextlib.suppress(StorageFailed):  # on a disk that cannot even be read, memory is all there is
                 stored = await threads.read(partial(self.services.store.load, self.head.name))
                 if (stored.head if stored else Head(self.head.name)) != self.head:
-                    raise Outdated
+                    raise VersionConflict
                 self.in_doubt = False
 
     async def write(self, write: Change | Erase) -> Head | Receipt:
-        """Raises Outdated if the write's head no longer stands."""
+        """Raises VersionConflict if the write's head no longer stands."""
         self.in_doubt = not self.services.store.shared  # a shared store is checked before every read anyway
         result: Head | Receipt | None = await self.services.writer.commit(write)
         if result is None:
-            raise Outdated
+            raise VersionConflict
         self.in_doubt = False
         return result
 
@@ -126,7 +126,7 @@ class Journal:
 
     async def save(self, window: Window) -> None:
         """For a read, which goes on when the disk fails: `window` is then saved with the next change."""
-        with contextlib.suppress(StorageFailed, Unavailable, Outdated):
+        with contextlib.suppress(StorageFailed, Unavailable, VersionConflict):
             await self.commit(window)
             return
         self.window, self.wanted = window, plan.wanted_job(window)

@@ -11,8 +11,8 @@ from recentd.actors.compaction.opening import BLOCK_START, Pin
 from recentd.actors.compaction.rounds import Item, item_of, items_of, pack, unpack
 from recentd.actors.compaction.window import Window
 from recentd.actors.conversation.commands import count_stored, shortened_to
-from recentd.actors.conversation.loading import Outdated, entries_of
-from recentd.actors.conversation.state import Journal
+from recentd.actors.conversation.loading import VersionConflict, entries_of
+from recentd.actors.conversation.state import ConversationState
 from recentd.actors.runtime import clock, threads
 from recentd.protocol.errors import BadRequest, Stale
 from recentd.protocol.limits import MIB
@@ -28,8 +28,8 @@ class Difference(Struct):
     added: list[Item] = []
 
 
-async def sync(journal: Journal, request: Sync, size: int) -> None:
-    window = journal.window
+async def sync(state: ConversationState, request: Sync, size: int) -> None:
+    window = state.window
     first_skipped, last_skipped = request.skip or (1, 0)
     if request.skip:
         if not 1 <= first_skipped <= min(last_skipped, len(request.messages) + 1):
@@ -38,7 +38,7 @@ async def sync(journal: Journal, request: Sync, size: int) -> None:
         if not vouched or last_skipped > window.last:
             raise Stale("the conversation has changed since that cursor; send the whole list")
 
-    compare = partial(_difference, journal, request, range(first_skipped, last_skipped + 1), clock.stamp())
+    compare = partial(_difference, state, request, range(first_skipped, last_skipped + 1), clock.stamp())
     in_memory = last_skipped == window.last and first_skipped <= len(window.system) + 1
     difference = await (threads.compute(size, compare) if in_memory else threads.read(compare))
     rewound = difference.keep < window.last
@@ -46,16 +46,16 @@ async def sync(journal: Journal, request: Sync, size: int) -> None:
         return
 
     if rewound:
-        window = await shortened_to(journal, difference.keep)
+        window = await shortened_to(state, difference.keep)
     if difference.replaced or difference.amended:
         system = {entry.seq: entry for entry in (*difference.replaced, *difference.amended)}
         window = replace(window, system=tuple(system.get(entry.seq, entry) for entry in window.system)).revised()
-        window = _amended(await journal.with_room(window), difference.amended)
+        window = _amended(await state.with_room(window), difference.amended)
     if difference.added:
-        window = await threads.compute(size, partial(window.extended, difference.added, served=journal.served_form))
+        window = await threads.compute(size, partial(window.extended, difference.added, served=state.served_form))
     if difference.replaced:  # the replies just added were given under the old words too
         window = window.without_thinking()
-    await journal.commit(
+    await state.commit(
         window,
         truncate=difference.keep if rewound else None,
         displace=rewound,
@@ -63,15 +63,15 @@ async def sync(journal: Journal, request: Sync, size: int) -> None:
         amended=tuple(difference.amended),
         entries=[item.entry for item in difference.added],
     )
-    count_stored(journal, len(difference.added))
+    count_stored(state, len(difference.added))
 
 
-def _difference(journal: Journal, request: Sync, skipped: range, now: str) -> Difference:
-    window = journal.window
+def _difference(state: ConversationState, request: Sync, skipped: range, now: str) -> Difference:
+    window = state.window
     messages = [bytes(message) for message in request.messages]
     difference = Difference(min(window.last, len(messages) + len(skipped)))
     sent = [range(1, skipped.start), range(skipped.stop, difference.keep + 1)]
-    for index, stored in enumerate(entry for seqs in sent for entry in _stored(journal, seqs)):
+    for index, stored in enumerate(entry for seqs in sent for entry in _stored(state, seqs)):
         if messages[index] == stored.message:
             continue
         item = checked(messages[index], index, stored.seq, stored.time)
@@ -94,14 +94,14 @@ def _difference(journal: Journal, request: Sync, skipped: range, now: str) -> Di
     return difference
 
 
-def _stored(journal: Journal, seqs: range) -> Iterator[Entry]:
-    system = journal.window.system
+def _stored(state: ConversationState, seqs: range) -> Iterator[Entry]:
+    system = state.window.system
     yield from system[seqs.start - 1 : seqs.stop - 1]
     first = max(seqs.start, len(system) + 1)
     while first < seqs.stop:
-        page = entries_of(journal.services.store, journal.head, first, seqs.stop - 1, MIB)
+        page = entries_of(state.services.store, state.head, first, seqs.stop - 1, MIB)
         if not page:
-            raise Outdated
+            raise VersionConflict
         yield from page
         first = page[-1].seq + 1
 

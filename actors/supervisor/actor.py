@@ -18,7 +18,7 @@ from recentd.actors.supervisor.scheduler import Scheduler
 from recentd.protocol.errors import Internal, StorageFailed, Unavailable
 from recentd.protocol.limits import MIB
 from recentd.protocol.replies import Gauge
-from recentd.storage.records import Outage
+from recentd.storage.records import BreakerState
 
 IDLE_SECONDS = 300.0
 MAX_LIVE_BYTES = 96 * MIB
@@ -30,7 +30,7 @@ _STARTS_PER_SWEEP = 128
 
 
 class Supervisor:
-    def __init__(self, services: Services, slots: int, outage: Outage) -> None:
+    def __init__(self, services: Services, slots: int, outage: BreakerState) -> None:
         self.scheduler = Scheduler(services, slots, outage, wake=self._wake, breaker_opened=self._wake_busy)
         self.live: OrderedDict[str, Mailbox] = OrderedDict()  # least recently used first
         self._services = services

@@ -13,7 +13,7 @@ from recentd.actors.conversation.services import Services
 from recentd.actors.runtime import clock
 from recentd.actors.summarizer.interface import EndpointFault
 from recentd.protocol.replies import Breaker
-from recentd.storage.records import Outage, OutageNote
+from recentd.storage.records import BreakerNote, BreakerState
 
 
 @attrs.define(eq=False)
@@ -25,7 +25,13 @@ class _Ticket:
 
 class Gate:
     def __init__(
-        self, slots: int, outage: Outage, services: Services, *, changed: Callable[[], None], opened: Callable[[], None]
+        self,
+        slots: int,
+        outage: BreakerState,
+        services: Services,
+        *,
+        changed: Callable[[], None],
+        opened: Callable[[], None],
     ) -> None:
         self.slots = slots
         self.outage = outage
@@ -125,16 +131,18 @@ class Gate:
         new = ticket.failures_seen == self._faults or self.healthy
         self._faults += new
         self._failed_at = now = clock.now()
-        self._set(backoff.worsened(self.outage, str(fault), fault.retry_after, now, random.random(), new=new))
+        self._set(
+            backoff.after_endpoint_fault(self.outage, str(fault), fault.retry_after, now, random.random(), new=new)
+        )
 
     def _note_answer(self, ticket: _Ticket) -> None:
         # A request from before the fault says nothing about the endpoint now.
         if ticket is self._probe:
-            self._set(Outage())
+            self._set(BreakerState())
 
-    def _set(self, outage: Outage) -> None:
+    def _set(self, outage: BreakerState) -> None:
         was_healthy, self.outage = self.healthy, outage
-        self._services.writer.note("outage", OutageNote(outage))
+        self._services.writer.note("outage", BreakerNote(outage))
         if was_healthy != self.healthy:
             self._services.monitor.publish("breaker", None, state=self.breaker().state, error=outage.error)
             self._changed()

@@ -13,10 +13,10 @@ from recentd.actors.compaction.window import Window
 from recentd.actors.conversation.services import Services
 from recentd.actors.runtime import clock
 from recentd.actors.supervisor.gate import Gate
-from recentd.storage.records import Head, Outage, Trouble, TroubleNote
+from recentd.storage.records import BackoffNote, BreakerState, ConversationBackoff, Head
 
 # More jobs than this would spend their deadline in the gate's queue.
-JOBS_PER_SLOT = 4
+JOBS_PER_REQUEST_SLOT = 4
 _JOBS_IN_AN_OUTAGE = 2  # one probes and one is next, so that no one input has the probe twice running
 _HEAD_START_SECONDS = 60.0  # of the urgent over the rest, who are thus never starved
 
@@ -28,7 +28,7 @@ class Scheduler:
         self,
         services: Services,
         slots: int,
-        outage: Outage,
+        outage: BreakerState,
         *,
         wake: Callable[[str], None],
         breaker_opened: Callable[[], None],
@@ -37,7 +37,7 @@ class Scheduler:
         self.gate = Gate(slots, outage, services, changed=self._reconsider, opened=breaker_opened)
         self._services = services
         self._wake = wake
-        self._troubles: dict[str, Trouble] = {}
+        self._troubles: dict[str, ConversationBackoff] = {}
         self._due: dict[str, float] = {}
         self._timeline: list[tuple[float, str]] = []  # a heap over `_due`, with outdated entries left in
         # Due, and waiting for a turn: since when.
@@ -59,11 +59,11 @@ class Scheduler:
     def knows(self, name: str) -> bool:
         return name in self._due or name in self._turns or self.in_line(name)
 
-    def trouble(self, name: str, window: Window) -> Trouble | None:
+    def trouble(self, name: str, window: Window) -> ConversationBackoff | None:
         trouble = self._troubles.get(name)
         return trouble if trouble and backoff.is_same_input(trouble, window) else None
 
-    def remember(self, name: str, trouble: Trouble) -> None:
+    def remember(self, name: str, trouble: ConversationBackoff) -> None:
         """What was stored, unless something later is known."""
         if name not in self._troubles or self._troubles[name].retry_at < trouble.retry_at:
             self._troubles[name] = trouble
@@ -102,9 +102,9 @@ class Scheduler:
 
     def failed(self, head: Head, window: Window, error: str, *, own: bool) -> None:
         before = self.trouble(head.name, window)
-        trouble = backoff.troubled(before, window, error, clock.now(), random.random(), own=own)
+        trouble = backoff.after_job_failure(before, window, error, clock.now(), random.random(), own=own)
         self._troubles[head.name] = trouble
-        self._services.writer.note(("trouble", head.id), TroubleNote(head.id, trouble))
+        self._services.writer.note(("trouble", head.id), BackoffNote(head.id, trouble))
         if backoff.is_dead_letter(trouble) and not backoff.is_dead_letter(before):
             self._services.monitor.counters["dead_letters"] += 1
             self._services.monitor.publish("dead_letter", head.name, failures=trouble.failures, error=error)
@@ -112,7 +112,7 @@ class Scheduler:
     def forgive(self, head: Head) -> None:
         if self._troubles.pop(head.name, None):
             self.suspend(head.name)
-            self._services.writer.note(("trouble", head.id), TroubleNote(head.id, None))
+            self._services.writer.note(("trouble", head.id), BackoffNote(head.id, None))
 
     async def run(self) -> None:
         while True:
@@ -126,7 +126,7 @@ class Scheduler:
 
     def _most_turns(self) -> int:
         if self.gate.healthy:
-            return JOBS_PER_SLOT * self.gate.slots
+            return JOBS_PER_REQUEST_SLOT * self.gate.slots
         return _JOBS_IN_AN_OUTAGE if clock.now() >= self.gate.next_probe else 0
 
     def _wake_due(self) -> float:

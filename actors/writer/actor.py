@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from recentd.actors.runtime.events import Monitor, log
-from recentd.actors.writer.recent_json import Snapshots
+from recentd.actors.writer.recent_json import RecentJsonWriter
 from recentd.actors.writer.scrubber import Scrubber
 from recentd.protocol.errors import StorageFailed, Unavailable
 from recentd.storage.records import Change, Erase, Write
@@ -29,7 +29,7 @@ class _Pending:
 class Writer:
     """Commits in groups: drain the channel, one transaction, one fsync, then answer everyone."""
 
-    def __init__(self, store: Store, snapshots: Snapshots, monitor: Monitor) -> None:
+    def __init__(self, store: Store, snapshots: RecentJsonWriter, monitor: Monitor) -> None:
         self.snapshots = snapshots
         self._store = store
         self._monitor = monitor

@@ -26,7 +26,7 @@ _REST, _REST_UNDER_LOAD = 9, 30
 _LOAD_SECONDS = 0.01
 
 
-class Snapshots:
+class RecentJsonWriter:
     def __init__(self, store: Store, files: RecentFiles, default: Policy, monitor: Monitor) -> None:
         self._store = store
         self._files = files

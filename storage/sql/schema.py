@@ -5,7 +5,7 @@ from hashlib import sha256
 # Rows that belong to a conversation have the id `conversation << 32 | n`, so they lie together and in order.
 MAX_N = (1 << 32) - 1
 SPANNED_TABLES = ("messages", "displaced", "memos", "documents")
-SETTINGS, LAYOUT, TROUBLE = 1, 2, 3  # the `n` of a conversation's documents
+SETTINGS, LAYOUT, BACKOFF = 1, 2, 3  # the `n` of a conversation's documents
 
 _STEM_BYTES = 512  # PostgreSQL cannot index a whole long name
 

@@ -7,10 +7,22 @@ from msgspec.msgpack import decode
 from msgspec.structs import replace
 
 from recentd.protocol.replies import JobRecord, Listing
-from recentd.storage.records import Entry, Erase, Head, Indexed, Layout, Memo, Outage, Settings, Stored, Trouble, Write
+from recentd.storage.records import (
+    BreakerState,
+    ConversationBackoff,
+    Entry,
+    Erase,
+    Head,
+    Indexed,
+    Layout,
+    Memo,
+    Settings,
+    Stored,
+    Write,
+)
 from recentd.storage.search import index
 from recentd.storage.sql.database import Database
-from recentd.storage.sql.schema import LAYOUT, MAX_N, SETTINGS, TROUBLE, key, name_columns, span
+from recentd.storage.sql.schema import BACKOFF, LAYOUT, MAX_N, SETTINGS, key, name_columns, span
 from recentd.storage.sql.writes import Author, apply, toggle_generation
 from recentd.storage.store import ScrubProgress
 
@@ -18,7 +30,7 @@ _LOAD = f"""
     SELECT c.id, row_version, created, last, updated, backlog,
         (SELECT body FROM documents WHERE id = (c.id << 32) + {SETTINGS}),
         (SELECT body FROM documents WHERE id = (c.id << 32) + {LAYOUT}),
-        (SELECT body FROM documents WHERE id = (c.id << 32) + {TROUBLE}),
+        (SELECT body FROM documents WHERE id = (c.id << 32) + {BACKOFF}),
         (SELECT body FROM memos WHERE id BETWEEN c.id << 32 AND (c.id << 32) + {MAX_N} ORDER BY id DESC LIMIT 1)
     FROM names n JOIN conversations c ON c.id = n.id WHERE stem = ? AND digest = ?"""
 _SPANS = f"""
@@ -71,10 +83,10 @@ class SqlStore:
             found = list(session.execute(_LOAD, stem, digest))
             if not found:
                 return None
-            conversation, version, created, last, updated, backlog, settings, layout, trouble, memo = found[0]
+            conversation, version, created, last, updated, backlog, settings, layout, backoff, memo = found[0]
             settings = decode(settings, type=Settings) if settings else Settings(generation=0)
             layout = decode(layout, type=Layout) if layout else Layout()
-            trouble = decode(trouble, type=Trouble | None) if trouble else None
+            backoff = decode(backoff, type=ConversationBackoff | None) if backoff else None
             rows = session.batch(_SPANS, [span(conversation, *run) for run in _window(settings, layout)])
         return Stored(
             head=Head(name, conversation, version ^ session.server_start, created),
@@ -85,7 +97,7 @@ class SqlStore:
             layout=layout,
             memo=decode(memo, type=Memo) if memo else None,
             entries=[Entry(*row) for row in sorted(rows)],
-            trouble=trouble and toggle_generation(trouble, session),
+            backoff=backoff and toggle_generation(backoff, session),
         )
 
     def head(self, name: str) -> Head | None:
@@ -161,9 +173,9 @@ class SqlStore:
         with self._database.read() as session:
             return index.has_debris(session)
 
-    def outage(self) -> Outage:
+    def outage(self) -> BreakerState:
         bodies = self._column("SELECT body FROM outages WHERE daemon = ?", self._author.daemon)
-        return decode(bodies[0], type=Outage) if bodies else Outage()
+        return decode(bodies[0], type=BreakerState) if bodies else BreakerState()
 
     def close(self) -> None:
         self._database.close()

@@ -18,24 +18,24 @@ from recentd.protocol.replies import JobRecord
 from recentd.storage.records import (
     LEASE_SECONDS,
     MAX_JOB_RECORDS,
+    BackoffNote,
+    BreakerNote,
     Change,
     Check,
+    ConversationBackoff,
     Erase,
     Head,
     IndexSweep,
     JobNote,
-    OutageNote,
     Receipt,
     Settings,
-    Trouble,
-    TroubleNote,
     Write,
 )
 from recentd.storage.search import index
 from recentd.storage.sql.database import Row, Session, Transaction
-from recentd.storage.sql.schema import LAYOUT, MAX_N, SETTINGS, SPANNED_TABLES, TROUBLE, key, name_columns, span
+from recentd.storage.sql.schema import BACKOFF, LAYOUT, MAX_N, SETTINGS, SPANNED_TABLES, key, name_columns, span
 
-G = TypeVar("G", Settings, Trouble)
+G = TypeVar("G", Settings, ConversationBackoff)
 
 
 @attrs.frozen
@@ -157,7 +157,7 @@ def _subjects(write: Write) -> tuple[int | str, ...]:
         return (write.head.id or write.head.name,)
     if isinstance(write, Erase):
         return write.head.id, write.head.name
-    if isinstance(write, OutageNote | IndexSweep):
+    if isinstance(write, BreakerNote | IndexSweep):
         return ()
     return (write.conversation,)
 
@@ -197,7 +197,7 @@ class _Wave:
                     wanted_states.append((write.head.id,))
             elif isinstance(write, Check | Erase):
                 ask_about(write.head)
-            elif not isinstance(write, OutageNote | IndexSweep):
+            elif not isinstance(write, BreakerNote | IndexSweep):
                 wanted_states.append((write.conversation,))
 
         obstacles = self._transaction.batch(_OBSTACLES, heads)
@@ -222,7 +222,7 @@ class _Wave:
             if isinstance(write, Erase) and write.head.id:
                 self._erased.append(write.head.id)
             return write.head
-        if isinstance(write, OutageNote):
+        if isinstance(write, BreakerNote):
             self._transaction.execute("DELETE FROM outages WHERE daemon = ?", self._author.daemon)
             if write.outage.failures:
                 self._transaction.execute(
@@ -233,10 +233,10 @@ class _Wave:
             index.sweep(self._transaction)
             return None
         state = self._states.get(write.conversation)
-        if isinstance(write, TroubleNote):
+        if isinstance(write, BackoffNote):
             if state:
-                trouble = write.trouble and toggle_generation(write.trouble, self._transaction)
-                self._rows[_PUT_DOCUMENT].append((key(write.conversation, TROUBLE), encode(trouble)))
+                backoff = write.backoff and toggle_generation(write.backoff, self._transaction)
+                self._rows[_PUT_DOCUMENT].append((key(write.conversation, BACKOFF), encode(backoff)))
             return None
         if isinstance(write, JobNote):
             if state is None or state.holder not in (0, self._author.holder):

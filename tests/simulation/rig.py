@@ -67,7 +67,7 @@ class Rig(logging.Handler):
         self.model, self.disk = Model(), Disk()
         self.config = Config(socket=data / "unused", data=data, budget=1_000)
         self.events, self.logs = [], []
-        self.overview = None
+        self.router = None
         self._calls = {}
         self._numbers = itertools.count(1)
 
@@ -88,7 +88,7 @@ class Rig(logging.Handler):
 
     async def kill(self):
         """As kill -9: from this instant nothing is stored and nobody is answered."""
-        self.disk.dead, self.overview = True, None
+        self.disk.dead, self.router = True, None
         for call in self._calls:
             call.fail(Unavailable("the connection broke"))
         self._life.cancel()
@@ -103,12 +103,12 @@ class Rig(logging.Handler):
             self.model, input_tokens=self.config.llm_input_tokens, timeout=self.config.llm_timeout
         )
         with self._life:
-            async with actors(self.config, self.disk, summarizer) as self.overview:
-                self.overview.services.monitor.watchers.add(self.events.append)
+            async with actors(self.config, self.disk, summarizer) as self.router:
+                self.router.services.monitor.watchers.add(self.events.append)
                 task_status.started()
                 await self._stop.wait()
         assert all(call.done.is_set() for call in self._calls), "the daemon stopped without answering a caller"
-        self.overview, self._calls = None, {}
+        self.router, self._calls = None, {}
         self.disk.real.close()
         self._stopped.set()
 
@@ -121,11 +121,11 @@ class Rig(logging.Handler):
             fields["messages"] = [msgspec.Raw(msgspec.msgpack.encode(message)) for message in fields["messages"]]
             size = sum(map(len, fields["messages"]))
         call = Call(None if op == "crash" else getattr(requests, op.title())(conversation=name, **fields), size)
-        if self.overview is None:
+        if self.router is None:
             call.fail(Unavailable("nobody is listening"))
         else:
             self._calls[call] = None
-            await self.overview.supervisor.deliver(name, call)
+            await self.router.supervisor.deliver(name, call)
         return call
 
     async def ask(self, op, name, **fields):
@@ -154,7 +154,7 @@ class Rig(logging.Handler):
     # Looking on.
 
     def status(self):
-        return self.overview.status()
+        return self.router.status()
 
     def stored(self, name):
         """The messages on disk, read past the actors."""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from recentd.actors.conversation import commands, queries
 from recentd.actors.conversation import sync as syncing
-from recentd.actors.conversation.state import Journal
+from recentd.actors.conversation.state import ConversationState
 from recentd.actors.runtime import threads
 from recentd.actors.runtime.events import Monitor
 from recentd.protocol import requests
@@ -52,22 +52,22 @@ class Bench:
             summarizer=SimpleNamespace(local=False),
             monitor=Monitor(),
         )
-        self.journal = self.reloaded()
+        self.state = self.reloaded()
         self.ask(commands.configure, requests.Configure, policy=policy)
 
     @property
     def window(self):
-        return self.journal.window
+        return self.state.window
 
     def reloaded(self):
-        journal = Journal(self.name, self.services)
-        finish(journal.load())
-        return journal
+        state = ConversationState(self.name, self.services)
+        finish(state.load())
+        return state
 
     def ask(self, handler, request, *more, **fields):
         if "messages" in fields:
             fields["messages"] = [Raw(encode(message)) for message in fields["messages"]]
-        return finish(handler(self.journal, request(conversation=self.name, **fields), *more))
+        return finish(handler(self.state, request(conversation=self.name, **fields), *more))
 
     def append(self, messages, **fields):
         return self.ask(commands.append, requests.Append, 0, messages=messages, **fields)
@@ -81,4 +81,4 @@ class Bench:
 
     def memo_arrives(self, covered, text):
         memo = Memo(covered, text, 0.0)
-        finish(self.journal.commit(replace(self.window, memo=memo), memo=memo))
+        finish(self.state.commit(replace(self.window, memo=memo), memo=memo))

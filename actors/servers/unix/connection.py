@@ -9,7 +9,7 @@ from functools import partial
 import attrs
 import trio
 
-from recentd.actors.router import Overview
+from recentd.actors.router import Router
 from recentd.actors.servers.unix.outbox import Outbox, error_reply
 from recentd.protocol import limits, requests
 from recentd.protocol.errors import BadRequest, Overloaded, RecentdError, TooLarge
@@ -32,7 +32,7 @@ class _Call:
 
     def answer(self, result: object) -> None:
         if isinstance(result, ConversationStatus):
-            result = self.connection.overview.status(result if result.gauge.seq or result.choices else None)
+            result = self.connection.router.status(result if result.gauge.seq or result.choices else None)
         self.connection.finish(self, Reply(self.request.id, result))
 
     def fail(self, error: RecentdError) -> None:
@@ -40,11 +40,11 @@ class _Call:
 
 
 class Connection:
-    def __init__(self, sock: socket.socket, overview: Overview) -> None:
-        self.overview = overview
+    def __init__(self, sock: socket.socket, router: Router) -> None:
+        self.router = router
         self._socket = sock
-        self._traffic = overview.traffic
-        self._counters = overview.services.monitor.counters
+        self._traffic = router.traffic
+        self._counters = router.services.monitor.counters
         self._progress = trio.lowlevel.ParkingLot()
         self._outbox = Outbox(sock, self._traffic, self._on_progress)
         self._frames = FrameReader()
@@ -135,7 +135,7 @@ class Connection:
     def _stop_listening(self) -> None:
         self._frames = FrameReader()
         self._hold_half_frame(0)
-        self.overview.services.monitor.watchers.difference_update(self._watchers)
+        self.router.services.monitor.watchers.difference_update(self._watchers)
 
     def _refuse(self, request_id: int | str | None, error: RecentdError) -> None:
         self._counters["errors"] += 1
@@ -159,10 +159,10 @@ class Connection:
         if isinstance(request, requests.Watch):
             self._watch(call, request)
         elif name is None and isinstance(request, requests.Status):
-            call.answer(self.overview.status())
+            call.answer(self.router.status())
         elif name in self._waiting:
             self._waiting[name].append(call)
-        elif name is None or isinstance(request, _PAGED) or not self.overview.supervisor.try_deliver(name, call):
+        elif name is None or isinstance(request, _PAGED) or not self.router.supervisor.try_deliver(name, call):
             self._waiting[name] = deque([call])
             nursery.start_soon(self._route_waiting, name)
 
@@ -174,7 +174,7 @@ class Connection:
                 await self._route_page(call)
             elif name is not None:
                 await self._read_down_to(limits.MAX_CONNECTION_BYTES // 2)
-                await self.overview.supervisor.deliver(name, call)
+                await self.router.supervisor.deliver(name, call)
         del self._waiting[name]
 
     async def _route_page(self, call: _Call) -> None:
@@ -187,11 +187,11 @@ class Connection:
             async with self._traffic.page_slot():
                 if isinstance(call.request, requests.List):
                     try:
-                        call.answer(await self.overview.names(call.request))
+                        call.answer(await self.router.names(call.request))
                     except RecentdError as error:
                         call.fail(error)
                 elif call.request.conversation is not None:
-                    await self.overview.supervisor.deliver(call.request.conversation, call)
+                    await self.router.supervisor.deliver(call.request.conversation, call)
                 while not call.answered:
                     await self._progress.park()
 
@@ -205,7 +205,7 @@ class Connection:
             return
         call.answer(Done())
         self._watchers.append(partial(self._pass_on, request))
-        self.overview.services.monitor.watchers.add(self._watchers[-1])
+        self.router.services.monitor.watchers.add(self._watchers[-1])
 
     def _pass_on(self, watch: requests.Watch, event: Event) -> None:
         if watch.conversation is None or event.conversation in (None, watch.conversation):

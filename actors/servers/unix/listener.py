@@ -5,7 +5,7 @@ import socket
 
 import trio
 
-from recentd.actors.router import Overview
+from recentd.actors.router import Router
 from recentd.actors.runtime.events import log
 from recentd.actors.servers.unix.connection import Connection
 from recentd.actors.servers.unix.outbox import error_reply
@@ -17,8 +17,8 @@ _DRAIN_SECONDS = 2.0
 
 
 class Listener:
-    def __init__(self, overview: Overview, max_connections: int) -> None:
-        self._overview = overview
+    def __init__(self, router: Router, max_connections: int) -> None:
+        self._overview = router
         self._max_connections = max_connections
         self._connections: set[Connection] = set()
 

@@ -43,7 +43,7 @@ class Lasting(Fault, frozen=True, kw_only=True):
         return replace(self, at=self.at * factor, seconds=self.seconds * factor)
 
 
-class Outage(Lasting, tag="outage", frozen=True, kw_only=True):
+class BreakerState(Lasting, tag="outage", frozen=True, kw_only=True):
     pass
 
 
@@ -65,7 +65,7 @@ class RestartDatabase(Fault, tag="restart_database", frozen=True, kw_only=True):
 
 
 _FAULTS: dict[str, type[Fault]] = {
-    str(fault.__struct_config__.tag): fault for fault in (Outage, Slow, Burst, Kill, RestartDatabase)
+    str(fault.__struct_config__.tag): fault for fault in (BreakerState, Slow, Burst, Kill, RestartDatabase)
 }
 
 
@@ -84,7 +84,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     flat: bool = False
     policy: dict[str, Any] = {}
     daemon: dict[str, Any] = {}
-    faults: list[Outage | Slow | Burst | Kill | RestartDatabase] = []
+    faults: list[BreakerState | Slow | Burst | Kill | RestartDatabase] = []
 
     def __post_init__(self) -> None:
         for fault in self.faults:

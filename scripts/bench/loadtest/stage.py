@@ -13,7 +13,7 @@ import psutil
 from msgspec import Struct
 
 from recentd.scripts.bench.loadtest.promises import Interruption
-from recentd.scripts.bench.loadtest.scenario import Burst, Fault, Kill, Outage, Scenario, Slow
+from recentd.scripts.bench.loadtest.scenario import BreakerState, Burst, Fault, Kill, Scenario, Slow
 from recentd.scripts.bench.rig import MEGABYTE, Model
 from recentd.scripts.testing.process import PATIENCE, DaemonProcess
 
@@ -35,7 +35,7 @@ class Stage:
     marks: list[Mark] = attrs.Factory(list)
     interruptions: list[Interruption] = attrs.Factory(list)
     _began: float = 0.0
-    _model_faults: list[Outage | Slow] = attrs.Factory(list)
+    _model_faults: list[BreakerState | Slow] = attrs.Factory(list)
     _killed: set[DaemonProcess] = attrs.Factory(set)
     _database: asyncio.Lock = attrs.Factory(asyncio.Lock)  # a daemon refuses to start while it is away
 
@@ -51,7 +51,7 @@ class Stage:
         start = self.now()
         if isinstance(fault, Burst):  # the conversations see to it themselves
             await self._endure(fault.seconds)
-        elif isinstance(fault, Outage | Slow):
+        elif isinstance(fault, BreakerState | Slow):
             self._model_faults.append(fault)
             await asyncio.to_thread(self._set_model)
             await self._endure(fault.seconds)
@@ -83,7 +83,7 @@ class Stage:
     def _set_model(self) -> None:
         faults = list(self._model_faults)
         latency = max((fault.latency for fault in faults if isinstance(fault, Slow)), default=self.scenario.latency)
-        self.model.behave(latency=latency, down=any(isinstance(fault, Outage) for fault in faults))
+        self.model.behave(latency=latency, down=any(isinstance(fault, BreakerState) for fault in faults))
 
     async def _kill(self, fault: Kill) -> None:
         daemon = self.daemons[fault.daemon - 1]

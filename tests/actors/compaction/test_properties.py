@@ -88,7 +88,7 @@ class Application:
         self.prefixes[seal] = seen
         reply = self.shape.reply(None if calls and self.chance(0.5) else self.text(), calls, thinking, seal)
         window = self.bench.window
-        stands = window.form == form and self.bench.journal.served and not window.settings.recalled
+        stands = window.form == form and self.bench.state.served and not window.settings.recalled
         self.add(reply)
         roomy = window.used + 2 * sum(map(count_message, reply)) + 200 < window.limit
         if stands and roomy and self.bench.window.layout == window.layout and (after := self.look()):
@@ -128,7 +128,7 @@ class Application:
 
     def summarise(self):
         covered = self.rng.choice([0, self.rng.randint(0, len(self.history)), plan.compact_through(self.bench.window)])
-        finish(commands.take_summary(self.bench.journal, prose(self.rng, 20), covered))
+        finish(commands.take_summary(self.bench.state, prose(self.rng, 20), covered))
 
     def pin(self):
         if self.chance(0.3) or not self.history:
@@ -179,7 +179,7 @@ class Application:
             self.bench.sync(self.history)
 
     def restart(self):
-        self.bench.journal = self.bench.reloaded()
+        self.bench.state = self.bench.reloaded()
 
     def look(self, query=None):
         bench, window = self.bench, self.bench.window

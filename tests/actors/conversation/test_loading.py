@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from recentd.actors.compaction.rounds import pack
 from recentd.actors.conversation import commands, queries
-from recentd.actors.conversation.loading import Outdated
+from recentd.actors.conversation.loading import VersionConflict
 from recentd.protocol import requests
 from recentd.storage.records import Identifier, Memo
 from tests.support.bench import Bench, finish
@@ -20,7 +20,7 @@ CALL = Chat().reply(None, [("c", {})])
     "act",
     [
         lambda bench: bench.sync([*HISTORY[:40], *CALL, *Chat().results([("c", "ok")])]),
-        lambda bench: finish(commands.shortened_to(bench.journal, 40)),
+        lambda bench: finish(commands.shortened_to(bench.state, 40)),
         lambda bench: bench.sync(HISTORY),
         lambda bench: bench.ask(commands.configure, requests.Configure, policy={"budget": 400}),
         lambda bench: bench.ask(commands.pin, requests.Pin, seq=35),
@@ -33,8 +33,8 @@ def test_a_read_of_another_version_is_outdated(bench_store, act, rewound_to):
     bench.append(HISTORY)
     stale = bench.reloaded()
     bench.ask(commands.rewind, requests.Rewind, seq=rewound_to)
-    bench.journal = stale
-    with pytest.raises(Outdated):
+    bench.state = stale
+    with pytest.raises(VersionConflict):
         act(bench)
 
 
@@ -45,10 +45,10 @@ def test_secrets_that_format_1_kept_leave_the_opening_and_are_not_recalled(bench
     window, memo = bench.window, Memo(3, f"The key is {key}.", 0.0)
     ledger = (Identifier(key, 3, 3, 6.0, 40), Identifier("PNR-4821", 3, 3, 6.0, 5))
     layout = replace(window.layout, covered=3, ledger=ledger, digest=key, opening=pack(user(key)), redacted=False)
-    finish(bench.journal.commit(replace(window, layout=layout, memo=memo), memo=memo))
+    finish(bench.state.commit(replace(window, layout=layout, memo=memo), memo=memo))
     assert key in text_of(bench.context().messages)
 
-    bench.journal = bench.reloaded()
+    bench.state = bench.reloaded()
     shown, recalled = (text_of(bench.context(query=query).messages) for query in (None, "key"))
     assert "PNR-4821" in shown
     assert "user: Use " in recalled.partition("<recalled_messages>")[2]

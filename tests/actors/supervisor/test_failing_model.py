@@ -9,7 +9,7 @@ from recentd.actors.compaction import plan
 from recentd.actors.compaction.backoff import DEAD_LETTER_REST
 from recentd.actors.supervisor import actor as supervisor
 from recentd.protocol.errors import SummaryFailed
-from recentd.storage.records import Change, TroubleNote
+from recentd.storage.records import BackoffNote, Change
 from tests.simulation.fakes import MARK, Injected
 from tests.simulation.invariants import check_context
 from tests.simulation.rig import simulated, unpacked
@@ -161,7 +161,7 @@ async def test_a_dead_letter_is_reopened_by(rig, how):
 @pytest.mark.parametrize("fate", ["refuse", "bug"])
 @simulated()
 async def test_backoff_state_that_cannot_be_saved_holds_up_no_request(rig, fate):
-    rig.disk.on_commit = lambda writes: fate if TroubleNote in map(type, writes) else "ok"
+    rig.disk.on_commit = lambda writes: fate if BackoffNote in map(type, writes) else "ok"
     rig.model.script(then="refusal")
     said = await rig.say("ann", 14)
     await rig.until(lambda: rig.status().counters["failed_commits"])
@@ -240,7 +240,7 @@ async def test_memory_stays_bounded_while_the_model_is_down(rig):
     for _ in range(50):
         await rig.say("ann", 10, words=200)
         await trio.sleep(1)
-        assert rig.overview.supervisor.live["ann"].size < 10_000
+        assert rig.router.supervisor.live["ann"].size < 10_000
 
 
 @simulated(llm_input_tokens=1_000)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from recentd.protocol.errors import Unavailable
 from recentd.storage.postgres import database as backend
 from recentd.storage.postgres import session as postgres_session
-from recentd.storage.records import Check, Erase, Head, IndexBatch, JobNote, Memo, Outage, OutageNote
+from recentd.storage.records import BreakerNote, BreakerState, Check, Erase, Head, IndexBatch, JobNote, Memo
 from recentd.storage.store import CannotOpen
 from tests.support.postgres import PASSWORD, Postgres
 from tests.support.writes import change, commit, create, entries, entry, history, job
@@ -88,7 +88,7 @@ def test_one_daemon_holds_a_lease_until_it_ends_or_expires(pair, postgres, postg
 
 def test_each_daemon_has_its_own_outage(pair):
     one, two = pair
-    commit(one, OutageNote(Outage(failures=2)))
+    commit(one, BreakerNote(BreakerState(failures=2)))
     assert (one.outage().failures, two.outage().failures) == (2, 0)
 
 

@@ -8,8 +8,12 @@ import pytest
 from recentd.protocol.replies import Listing
 from recentd.storage.records import (
     MAX_JOB_RECORDS,
+    BackoffNote,
+    BreakerNote,
+    BreakerState,
     Change,
     Check,
+    ConversationBackoff,
     Entry,
     Erase,
     Excerpt,
@@ -17,13 +21,9 @@ from recentd.storage.records import (
     JobNote,
     Layout,
     Memo,
-    Outage,
-    OutageNote,
     Receipt,
     Settings,
     Stored,
-    Trouble,
-    TroubleNote,
 )
 from tests.support.writes import ALL, TIME, change, commit, create, entries, entry, history, job
 
@@ -44,18 +44,18 @@ def test_everything_stored_is_there_after_a_restart(opener, url):
     store = opener(url)
     settings = Settings(generation=7, choices={"budget": 500, "instructions": "\0😀"}, system=1)
     layout = Layout(start=3, covered=2, opening=b"\x00\xff", task=Excerpt(2, "t"))
-    trouble = Trouble(5, 9.5, "refused", 7, 2, 4)
+    backoff = ConversationBackoff(5, 9.5, "refused", 7, 2, 4)
     head = create(store, count=4, settings=settings, layout=layout, memo=memo(2), backlog=True)
-    store.commit([TroubleNote(head.id, trouble), OutageNote(Outage(3, 1.5, 2.5, "429"))])
+    store.commit([BackoffNote(head.id, backoff), BreakerNote(BreakerState(3, 1.5, 2.5, "429"))])
     store.close()
 
     store = opener(url)
     assert store.load("c") == Stored(
-        head, 4, 100.0, True, settings, layout, memo(2), [entry(1), *entries(3, 4)], trouble
+        head, 4, 100.0, True, settings, layout, memo(2), [entry(1), *entries(3, 4)], backoff
     )
-    assert store.outage() == Outage(3, 1.5, 2.5, "429")
-    store.commit([TroubleNote(head.id, None), OutageNote(Outage())])
-    assert (store.load("c").trouble, store.outage()) == (None, Outage())
+    assert store.outage() == BreakerState(3, 1.5, 2.5, "429")
+    store.commit([BackoffNote(head.id, None), BreakerNote(BreakerState())])
+    assert (store.load("c").backoff, store.outage()) == (None, BreakerState())
 
 
 def test_reading_an_unknown_conversation_finds_nothing(store):
