@@ -1,11 +1,4 @@
-"""The daemon: builds the actor tree, and takes it down in order.
-
-daemon
-└─ writer
-   └─ supervisor
-      ├─ conversation ─ compression job
-      └─ listener ─ connection
-"""
+"""The daemon: builds the actor tree, which docs/architecture.md draws, and takes it down in order."""
 
 import contextlib
 import faulthandler
@@ -18,22 +11,24 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
+import attrs
 import trio
 
 from recentd.actors.compaction.tokens import encoding
 from recentd.actors.config import Config, StartupError
 from recentd.actors.conversation.services import Services
+from recentd.actors.conversation.sharing import sharing_of
 from recentd.actors.router import Router
 from recentd.actors.runtime import threads
 from recentd.actors.runtime.events import Monitor, log
-from recentd.actors.runtime.locks import claim_folder, claim_socket, listening
+from recentd.actors.runtime.locks import claim_folder
 from recentd.actors.search.indexer import Indexer
 from recentd.actors.servers.unix.listener import Listener
+from recentd.actors.servers.unix.socket_file import claim_socket, listening
 from recentd.actors.summarizer import open_summarizer
 from recentd.actors.summarizer.interface import Summarizer
 from recentd.actors.supervisor.actor import Supervisor
 from recentd.actors.writer.actor import Writer
-from recentd.actors.writer.recent_json import RecentJsonWriter
 from recentd.protocol.errors import RecentdError
 from recentd.protocol.limits import MAX_CONNECTIONS
 from recentd.protocol.policy import Policy
@@ -65,19 +60,27 @@ def run(config: Config) -> None:
     raise failure
 
 
+@attrs.frozen
+class Actors:
+    router: Router
+    supervisor: Supervisor
+    services: Services
+
+
 @contextlib.asynccontextmanager
-async def actors(config: Config, store: Store, summarizer: Summarizer) -> AsyncIterator[Router]:
+async def open_actors(config: Config, store: Store, summarizer: Summarizer) -> AsyncIterator[Actors]:
     """The writer and the supervisor, running. On leaving, conversations stop first, and then the writer drains."""
     monitor, policy = Monitor(), Policy(budget=config.budget)
-    outage = BreakerState() if summarizer.local else store.outage()
-    writer = Writer(store, RecentJsonWriter(store, RecentFiles(config.data), policy, monitor), monitor)
-    services = Services(policy, store, writer, Indexer(store, writer), summarizer, monitor)
-    supervisor = Supervisor(services, config.llm_concurrency, outage)
+    breaker = BreakerState() if summarizer.local else store.outage()
+    writer = Writer(store, RecentFiles(config.data), policy, monitor)
+    services = Services(policy, store, sharing_of(store, writer), writer, Indexer(store, writer), summarizer, monitor)
+    supervisor = Supervisor(services, config.llm_concurrency, breaker)
+    router = Router(supervisor, store, monitor, data=config.data.absolute(), summarizer=summarizer.description)
     async with trio.open_nursery() as outermost:
         outermost.start_soon(writer.run)
         async with trio.open_nursery() as nursery:
             await nursery.start(supervisor.run)
-            yield Router(services, supervisor, config.data.absolute())
+            yield Actors(router, supervisor, services)
             await supervisor.stop()
         writer.stop()
 
@@ -85,7 +88,8 @@ async def actors(config: Config, store: Store, summarizer: Summarizer) -> AsyncI
 async def _serve(config: Config, store: Store) -> None:
     with _stop_signal() as stop, threads.inline_time_limit():
         encoding()
-        async with open_summarizer(config) as summarizer, actors(config, store, summarizer) as router:
+        async with open_summarizer(config) as summarizer, open_actors(config, store, summarizer) as actors:
+            router = actors.router
             listener = Listener(router, _connection_limit(config))
             with _metrics(config.metrics_port, router), listening(config.socket, config.socket_group) as server:
                 async with trio.open_nursery() as nursery:
@@ -93,7 +97,7 @@ async def _serve(config: Config, store: Store) -> None:
                     _announce(config.socket, router)
                     await stop.wait()
                     _notify("STOPPING=1")
-                    await router.supervisor.stop()
+                    await actors.supervisor.stop()
                     await listener.drain()
                     nursery.cancel_scope.cancel()
     log.info("stopped")

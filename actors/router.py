@@ -1,61 +1,110 @@
-"""The requests about the daemon as a whole: `status` and `list`."""
+"""The router takes a request and gives its reply, for every transport.
+
+It answers the requests about the daemon as a whole, and passes the others to their conversation.
+"""
 
 import os
 import time
+from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-import attrs
 from msgspec.structs import replace
 
-from recentd.actors.conversation.services import Services
 from recentd.actors.runtime import threads
+from recentd.actors.runtime.calls import Call
+from recentd.actors.runtime.events import Monitor
 from recentd.actors.runtime.traffic import Traffic
 from recentd.actors.supervisor.actor import Supervisor
 from recentd.protocol import replies, requests
+from recentd.protocol.errors import RecentdError
+from recentd.storage.store import Store
 
 _GAUGES = 100
 
 
-@attrs.define
 class Router:
-    services: Services
-    supervisor: Supervisor
-    data: Path
-    traffic: Traffic = attrs.Factory(Traffic)
-    _version: str = attrs.Factory(partial(version, "recentd"))
-    _began: float = attrs.Factory(time.monotonic)
+    def __init__(self, supervisor: Supervisor, store: Store, monitor: Monitor, *, data: Path, summarizer: str) -> None:
+        self.traffic = Traffic()
+        self.counters = monitor.counters
+        self._supervisor = supervisor
+        self._store = store
+        self._monitor = monitor
+        self._data = data
+        self._summarizer = summarizer
+        self._version = version("recentd")
+        self._began = time.monotonic()
+
+    def try_submit(self, call: Call) -> bool:
+        """Like `submit`, but where that would have to wait, this does nothing and returns False."""
+        request = call.request
+        if isinstance(request, requests.ConversationRequest):
+            return self._supervisor.try_deliver(request.conversation, call)
+        if isinstance(request, requests.Status) and request.conversation is None:
+            call.answer(self.status())
+            return True
+        return False
+
+    async def submit(self, call: Call) -> None:
+        """Starts the request, whose answer goes to `call`. Those for one conversation take effect in this order."""
+        if self.try_submit(call):
+            return
+        match request := call.request:
+            case requests.List():
+                try:
+                    call.answer(await self._names(request))
+                except RecentdError as error:
+                    call.fail(error)
+            case requests.Status(conversation=str(name)):
+                await self._supervisor.deliver(name, Call(request, call.size, partial(self._with_daemon_status, call)))
+            case requests.ConversationRequest():
+                await self._supervisor.deliver(request.conversation, call)
+            case _:
+                raise AssertionError("a watch has no single answer; use `subscribe`")
+
+    def subscribe(self, conversation: str | None, on_event: Callable[[replies.Event], None]) -> Callable[[], None]:
+        """Passes on the events of one conversation, or of all, until the returned function is called."""
+
+        def watcher(event: replies.Event) -> None:
+            if conversation is None or event.conversation in (None, conversation):
+                on_event(event)
+
+        self._monitor.watchers.add(watcher)
+        return partial(self._monitor.watchers.discard, watcher)
 
     def status(self, conversation: replies.ConversationStatus | None = None) -> replies.StatusResult:
-        monitor, scheduler = self.services.monitor, self.supervisor.scheduler
-        counters = dict(monitor.counters)
-        ended = sum(counters[f"jobs_{outcome}"] for outcome in ("merged", "moot", "failed", "cancelled"))
+        scheduler = self._supervisor.scheduler
         return replies.StatusResult(
             version=self._version,
             pid=os.getpid(),
             uptime=round(time.monotonic() - self._began, 3),
-            store=self.services.store.address,
-            data=str(self.data),
-            summarizer=self.services.summarizer.description,
+            store=self._store.address,
+            data=str(self._data),
+            summarizer=self._summarizer,
             breaker=scheduler.gate.breaker(),
-            counters=counters,
+            counters=dict(self.counters),
             levels={
-                "live_conversations": len(self.supervisor.live),
+                "live_conversations": len(self._supervisor.live),
                 "connections": self.traffic.connections,
                 "queued_bytes": self.traffic.queued_bytes,
                 "unread_bytes": self.traffic.unread_bytes,
-                "running_jobs": counters["jobs_started"] - ended,
+                "running_jobs": self._monitor.running_jobs,
                 "waiting_jobs": scheduler.waiting,
                 "llm_requests_in_flight": scheduler.gate.in_flight,
             },
-            usage=replace(monitor.usage),
-            live=[] if conversation else self.supervisor.gauges(_GAUGES),
+            usage=replace(self._monitor.usage),
+            live=[] if conversation else self._supervisor.gauges(_GAUGES),
             conversation=conversation,
         )
 
-    async def names(self, request: requests.List) -> replies.Names:
-        read = partial(self.services.store.listings, request.conversation or "", request.after, request.limit + 1)
+    def _with_daemon_status(self, call: Call, _: Call, result: object) -> None:
+        if isinstance(result, replies.ConversationStatus):
+            result = self.status(result if result.gauge.seq or result.choices else None)
+        call.answer(result)
+
+    async def _names(self, request: requests.List) -> replies.Names:
+        read = partial(self._store.listings, request.conversation or "", request.after, request.limit + 1)
         found = await threads.read(read)
         page = found[: request.limit]
         return replies.Names([each.name for each in page], len(found) > len(page), page if request.details else None)

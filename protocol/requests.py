@@ -136,6 +136,7 @@ AnyRequest = (
     Configure | Append | Context | Turn | Sync | Compact | History | Memos | Search | Pin | Unpin | Rewind | Fork
     | Jobs | Close | Delete | Status | List | Watch
 )  # fmt: skip
+PAGED = (History, Memos, List)  # their replies can be large, and are read from the store
 
 
 class Unreadable(Exception):

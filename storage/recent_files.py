@@ -8,7 +8,6 @@ A line of the same kind before it, the stamp, tells which state of the conversat
 import os
 import re
 import stat
-import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -41,12 +40,11 @@ def folder_name(name: str) -> str:
 
 
 class RecentFiles:
-    """Every method blocks, and raises OSError when the disk refuses."""
+    """Every method blocks, and raises OSError when the disk refuses. One thread at a time may change files."""
 
     def __init__(self, data: Path) -> None:
         self._root = data / "conversations"
         self._draft = self._root / ".draft"  # just one, so that what a kill leaves is found without a search
-        self._changing = threading.Lock()
         self._unswept: list[str] = []
         self._draft.unlink(missing_ok=True)
 
@@ -58,24 +56,22 @@ class RecentFiles:
         folder = self._root / folder_name(head.name)
         path = folder / _FILE_NAME
         body = [*_json_array(messages), _stamp(head, budget)]
-        with self._changing:
-            if not folder.is_dir():
-                self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
-                folder.mkdir(mode=0o700)
-            try:
-                with open(self._draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as draft:
-                    draft.writelines([*body, _seal(folder.name, head.id, body)])
-                moved = _move_aside(path) if _is_foreign(path) else None
-                self._draft.replace(path)
-            except OSError:
-                self._draft.unlink(missing_ok=True)
-                raise
+        if not folder.is_dir():
+            self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700)
+        try:
+            with open(self._draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as draft:
+                draft.writelines([*body, _seal(folder.name, head.id, body)])
+            moved = _move_aside(path) if _is_foreign(path) else None
+            self._draft.replace(path)
+        except OSError:
+            self._draft.unlink(missing_ok=True)
+            raise
         return moved
 
     def remove(self, name: str) -> None:
         """Removes the conversation's folder, but for files that the daemon did not write."""
-        with self._changing:
-            _remove(self._root / folder_name(name))
+        _remove(self._root / folder_name(name))
 
     def outdated(self, heads: Sequence[Head], budget: int) -> list[str]:
         """The names whose file is missing, or was not written for that head and default budget."""
@@ -103,9 +99,7 @@ class RecentFiles:
         gone = set(missing(list(owners.values())))
         for folder, owner in owners.items():
             if owner in gone:
-                with self._changing:
-                    if _sealed_id(folder / _FILE_NAME) == owner:  # the name may have been taken again meanwhile
-                        _remove(folder)
+                _remove(folder)
 
 
 def _json_array(messages: Sequence[bytes]) -> Iterator[bytes]:

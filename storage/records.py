@@ -1,10 +1,13 @@
 """What is stored, and the writes that change it. Structs are stored as msgpack maps, so fields may be added."""
 
-from typing import Any
+from enum import Enum, auto
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
 from recentd.protocol.replies import JobRecord
+
+R_co = TypeVar("R_co", covariant=True)
 
 
 class Entry(Struct, frozen=True, gc=False):
@@ -151,7 +154,19 @@ class Indexed(Struct, frozen=True):
 # Writes. `Store.commit` applies a group of them in one transaction.
 
 
-class Change(Struct, kw_only=True):
+class Write(Struct, Generic[R_co]):
+    """Its type argument is what it gives."""
+
+
+class Lease(Enum):
+    """The right to summarise a conversation, which one daemon has at a time."""
+
+    GRANTED = auto()
+    HELD = auto()  # by another daemon; also if the conversation is gone, or a memo covers the start of a new job
+    ORPHANED = auto()  # held by a daemon that is no longer connected, so its job is not worth waiting for
+
+
+class Change(Write[Head | Receipt | None], kw_only=True):
     """One atomic change to a conversation, applied only if `head` still stands, in the order of the fields.
 
     Gives the new Head; or None if `head` is stale (for id 0: if the name is taken); or, with nothing changed,
@@ -176,41 +191,39 @@ class Change(Struct, kw_only=True):
     job: JobRecord | None = None  # as for JobNote
 
 
-class Check(Struct):
+class Check(Write[Head | None]):
     """Changes nothing. Gives `head` if it still stands, else None."""
 
     head: Head
 
 
-class Erase(Struct):
+class Erase(Write[Head | None]):
     """Removes a conversation, whose traces are left for `Store.scrub`. Gives `head`, or None if that is stale."""
 
     head: Head
 
 
-class JobNote(Struct):
+class JobNote(Write[Lease]):
     """Adds or updates a job record, of which the newest MAX_JOB_RECORDS are kept.
 
     A running record takes or renews the conversation's lease and sets its backlog flag; any other gives the lease
-    up. Gives False, with nothing changed, if the conversation is gone, a memo already covers the start of a new job,
-    or another daemon holds the lease; None if that daemon is no longer connected, so that its job is not worth
-    waiting for.
+    up. Unless the lease is granted, nothing changes.
     """
 
     conversation: int
     job: JobRecord
 
 
-class BackoffNote(Struct):
+class BackoffNote(Write[None]):
     conversation: int
     backoff: ConversationBackoff | None
 
 
-class BreakerNote(Struct):
+class BreakerNote(Write[None]):
     outage: BreakerState
 
 
-class IndexBatch(Struct):
+class IndexBatch(Write[bool]):
     """Adds messages `after + 1 ..` to the search index. Gives False if they or the index have changed since."""
 
     conversation: int
@@ -220,11 +233,11 @@ class IndexBatch(Struct):
     traits: bytes  # two for each message that this batch completes
 
 
-class IndexSweep(Struct):
+class IndexSweep(Write[None]):
     """Frees some of the room that the index of deleted or rewound messages still takes."""
 
 
-Write = Change | Check | Erase | JobNote | BackoffNote | BreakerNote | IndexBatch | IndexSweep
+AnyWrite = Change | Check | Erase | JobNote | BackoffNote | BreakerNote | IndexBatch | IndexSweep
 
 MAX_JOB_RECORDS = 100
 LEASE_SECONDS = 15.0

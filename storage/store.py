@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, Protocol
 
 from recentd.protocol.replies import JobRecord, Listing
-from recentd.storage.records import BreakerState, Entry, Head, Indexed, Memo, Stored, Write
+from recentd.storage.records import AnyWrite, BreakerState, Entry, Head, Indexed, Memo, Stored
 
 ScrubProgress = Literal["done", "more", "blocked"]
 
@@ -25,7 +25,7 @@ class Store(Protocol):
     def address(self) -> str:
         """Where it is, fit for logs."""
 
-    def commit(self, writes: Sequence[Write]) -> list[Any]:
+    def commit(self, writes: Sequence[AnyWrite]) -> list[Any]:
         """Applies all of `writes` durably, or none. Returns what each one gives."""
 
     def scrub(self) -> ScrubProgress:

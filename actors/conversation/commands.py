@@ -3,6 +3,7 @@
 import hashlib
 from functools import partial
 
+from msgspec.msgpack import encode
 from msgspec.structs import replace
 
 from recentd.actors.compaction import plan
@@ -12,22 +13,22 @@ from recentd.actors.compaction.opening import Pin
 from recentd.actors.compaction.rounds import Item
 from recentd.actors.compaction.tokens import count_up_to
 from recentd.actors.compaction.window import MIN_ROOM, Window
-from recentd.actors.conversation.loading import entries_of, truncated
-from recentd.actors.conversation.state import ConversationState, new_generation
+from recentd.actors.conversation.state import ConversationState
 from recentd.actors.runtime import clock, threads
+from recentd.actors.writer.actor import Writer
 from recentd.protocol import requests
-from recentd.protocol.errors import BadRequest, Conflict, NotFound, StorageFailed, TooLarge
+from recentd.protocol.errors import BadRequest, Conflict, NotFound, TooLarge
 from recentd.protocol.limits import MAX_MEMO_CHARS, MAX_PINNED_BYTES, MAX_PINS
-from recentd.protocol.policy import changed_choices, resolve_policy
-from recentd.protocol.replies import Configured, Done
-from recentd.storage.records import Change, Erase, Head, Memo, Receipt
+from recentd.protocol.policy import Policy, changed_choices, resolve_policy
+from recentd.protocol.replies import Appended, Configured, Done
+from recentd.storage.records import Change, Entry, Head, Memo, Receipt
 
 
 async def append(state: ConversationState, request: requests.Append, size: int) -> int:
     """Returns the seq of the last message."""
     window = state.window
     if request.input_tokens is not None and window.last and window.fits:
-        ours = state.served or window.used
+        ours = state.served.tokens if state.served else window.used
         calibration = calibrated(window.settings.calibration, window.policy, ours, request.input_tokens)
         corrected = replace(window, settings=replace(window.settings, calibration=calibration))
         if corrected.space >= MIN_ROOM:  # else there would be no context, and so no later report to undo it
@@ -41,17 +42,27 @@ async def append(state: ConversationState, request: requests.Append, size: int) 
     work = partial(_appended, window, request, clock.stamp(), state.served_form)
     window, items, receipt = await threads.compute(size, work)
     earlier = await state.commit(window, entries=[item.entry for item in items], receipt=receipt)
-    if earlier and receipt:
-        if earlier.content != receipt.content:
-            raise Conflict("this key was already used for other messages", {"seq": earlier.seq})
-        return earlier.seq
-    count_stored(state, len(items))
-    return window.last
+    _check_retry(receipt, earlier)
+    return earlier.seq if earlier else window.last
 
 
-def count_stored(state: ConversationState, messages: int) -> None:
-    state.services.monitor.counters["messages"] += messages
-    state.services.indexer.note(state.head, state.window.last)
+async def add_displaced(state: ConversationState, request: requests.Append, seqs: list[int], size: int) -> Appended:
+    """`append` with `displaced`: how an import brings back the messages that `sync` displaced in another store."""
+    if isinstance(request, requests.Turn) or request.pin or request.input_tokens is not None:
+        raise BadRequest("`displaced` goes only with `append`, and not with `pin` or `input_tokens`")
+    if not seqs or len(seqs) != len(request.messages) or 0 in seqs:
+        raise BadRequest("`displaced` must hold one seq, from 1 up, for each of one or more messages")
+    window, now = state.window, clock.stamp()
+
+    def checked() -> tuple[tuple[Entry, ...], Receipt | None]:
+        messages = [bytes(message) for message in request.messages]
+        items = admit(messages, 1, request.times, now)
+        entries = tuple(replace(item.entry, seq=seq) for item, seq in zip(items, seqs, strict=True))
+        return entries, _receipt(request.key, [encode(seqs), *messages], window.last)
+
+    entries, receipt = await threads.compute(size, checked)
+    _check_retry(receipt, await state.commit(window, displaced=entries, receipt=receipt))
+    return Appended(window.last)
 
 
 def _appended(
@@ -62,16 +73,24 @@ def _appended(
         _check_pins(window, messages)
     items = admit(messages, window.last + 1, request.times, now)
     window = window.extended(items, pin=request.pin, served=served)
-    if request.key is None:
-        return window, items, None
-    key = hashlib.sha256(request.key.encode()).digest()[:16]
-    return window, items, Receipt(key, hashlib.sha256(b"".join(messages)).digest()[:8], window.last)
+    return window, items, _receipt(request.key, messages, window.last)
 
 
-async def configure(state: ConversationState, request: requests.Configure) -> Configured:
+def _receipt(key: str | None, content: list[bytes], seq: int) -> Receipt | None:
+    if key is None:
+        return None
+    return Receipt(hashlib.sha256(key.encode()).digest()[:16], hashlib.sha256(b"".join(content)).digest()[:8], seq)
+
+
+def _check_retry(receipt: Receipt | None, earlier: Receipt | None) -> None:
+    if earlier and receipt and earlier.content != receipt.content:
+        raise Conflict("this key was already used for other messages", {"seq": earlier.seq})
+
+
+async def configure(state: ConversationState, default: Policy, request: requests.Configure) -> Configured:
     window = state.window
     choices = changed_choices(window.settings.choices, request.policy)
-    old, policy = window.policy, resolve_policy(state.services.default_policy, choices)
+    old, policy = window.policy, resolve_policy(default, choices)
     if choices == window.settings.choices and (state.exists or not request.policy):
         return Configured(policy)
     settings = replace(window.settings, choices=choices)
@@ -80,7 +99,7 @@ async def configure(state: ConversationState, request: requests.Configure) -> Co
     changed = replace(window, policy=policy, settings=settings)
     reshaped = changed.limit != window.limit or policy.keep_first_user != old.keep_first_user
     if reshaped and (window.layout.start or window.layout.clips):
-        changed = await state.rebuild(changed)
+        changed = await state.rebuilt(changed)
     await state.commit(changed)
     return Configured(policy)
 
@@ -88,11 +107,11 @@ async def configure(state: ConversationState, request: requests.Configure) -> Co
 async def pin(state: ConversationState, request: requests.Pin) -> Done:
     window, seq = state.window, _existing(state, request.seq, lowest=1)
     if seq > len(window.system) and seq not in window.settings.pins:
-        entries = await threads.read(partial(entries_of, state.services.store, state.head, seq, seq, 0))
+        entries = await state.entries(seq, seq, max_bytes=0)
         _check_pins(window, [entry.message for entry in entries])
         window = replace(window.pinning([*window.pins, *map(Pin, entries)]), step_due=seq < window.start)
         clipped = any(clip.seq == seq for clip in window.layout.clips)
-        await state.commit(await state.rebuild(window) if clipped else window)
+        await state.commit(await state.rebuilt(window) if clipped else window)
     return Done()
 
 
@@ -110,18 +129,13 @@ async def rewind(state: ConversationState, request: requests.Rewind) -> Done:
     expect_last(state, request.last)
     if request.seq != window.last or (request.seq == 0 and window.memo):
         seq = _existing(state, request.seq, lowest=0)
-        await state.commit(await shortened_to(state, seq), truncate=seq)
+        await state.commit(await state.truncated(seq), truncate=seq)
     return Done()
 
 
-async def shortened_to(state: ConversationState, seq: int) -> Window:
-    store = state.services.store
-    return await threads.read(partial(truncated, store, state.head, state.window, seq, new_generation()))
-
-
-async def fork(state: ConversationState, request: requests.Fork) -> Done:
+async def fork(state: ConversationState, writer: Writer, request: requests.Fork) -> Done:
     seq = _existing(state, state.window.last if request.seq is None else request.seq, lowest=0)
-    window = await shortened_to(state, seq)
+    window = await state.truncated(seq)
     window = await threads.compute(window.size, partial(plan.settled, window))
     write = Change(
         head=Head(request.to),
@@ -133,7 +147,7 @@ async def fork(state: ConversationState, request: requests.Fork) -> Done:
         settings=window.settings,
         layout=window.layout,
     )
-    if not await state.services.writer.commit(write):
+    if not await writer.commit(write):
         await state.verify()
         raise Conflict("a conversation with the name in `to` already exists")
     return Done()
@@ -156,23 +170,8 @@ async def take_summary(state: ConversationState, summary: str, covered: int | No
     memo = Memo(covered, summary, clock.now())
     window = replace(window, memo=memo)
     if covered < window.layout.covered:
-        window = await state.rebuild(window)
+        window = await state.rebuilt(window)
     await state.commit(window, step=plan.compacted, memo=memo)
-
-
-async def erase(state: ConversationState) -> None:
-    writer, name = state.services.writer, state.head.name
-    try:
-        await writer.snapshots.remove(name)
-    except OSError as error:
-        raise StorageFailed(f"cannot remove its recent.json: {error.strerror}") from None
-    try:
-        if state.exists:
-            await state.write(Erase(state.head))
-    except BaseException:
-        writer.snapshots.touch(name)
-        raise
-    state.forget()
 
 
 def expect_last(state: ConversationState, seq: int | None) -> None:

@@ -1,6 +1,5 @@
 """A compression job: a child task of its conversation that works on a snapshot and reports through the mailbox."""
 
-import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -10,10 +9,12 @@ from msgspec.structs import replace
 
 from recentd.actors.compaction.rounds import items_of
 from recentd.actors.compaction.window import Window
-from recentd.actors.conversation.services import Call, Services
+from recentd.actors.conversation.services import Services
+from recentd.actors.llm.errors import InputFault, SummaryError
 from recentd.actors.runtime import clock, threads
+from recentd.actors.runtime.calls import Call
 from recentd.actors.runtime.events import log
-from recentd.actors.summarizer.interface import Assignment, InputFault, SummaryError, Work
+from recentd.actors.summarizer.interface import Assignment, Work
 from recentd.actors.summarizer.segments import shown_bytes
 from recentd.actors.supervisor.gate import Access, Gate
 from recentd.protocol.errors import StorageFailed, Unavailable
@@ -21,7 +22,7 @@ from recentd.protocol.limits import MIB
 from recentd.protocol.messages import read_packed
 from recentd.protocol.messages.unfolding import unfolded
 from recentd.protocol.replies import JobKind, JobOutcome, JobRecord
-from recentd.storage.records import LEASE_SECONDS, Entry, Head, JobNote, Memo
+from recentd.storage.records import Entry, Head, JobNote, Lease, Memo
 
 AGEING_SECONDS = 3_600.0
 _BYTES_PER_TOKEN = 4
@@ -31,16 +32,16 @@ _PAGE_BYTES = MIB // 4
 
 @attrs.frozen
 class Report:
-    """From a job: its next memo, why it failed, or None if the conversation is not this daemon's to summarise."""
+    """From a job: first whether it got the lease; then each memo, or why it failed."""
 
     job: "Job"
-    result: Memo | Exception | None
+    result: Lease | Memo | Exception
 
 
 @attrs.define(eq=False)
 class Job:
-    services: Services
-    gate: Gate
+    _services: Services
+    _gate: Gate
     head: Head
     window: Window  # the snapshot
     kind: JobKind
@@ -54,17 +55,15 @@ class Job:
     memo: Memo | None = attrs.field(init=False)  # what it builds on: the snapshot's, then its own last
     work: Work = attrs.field(init=False)
     access: Access = attrs.field(init=False)
-    runs_elsewhere: bool = attrs.field(default=False, init=False)  # it was refused the lease, by a live daemon
     _started: str = attrs.field(factory=clock.stamp, init=False)
     _began: float = attrs.field(factory=trio.current_time, init=False)
-    announced: bool = attrs.field(default=False, init=False)
     _merged: trio.Event = attrs.field(factory=trio.Event, init=False)
     _scope: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False)
     _done: trio.Event = attrs.field(factory=trio.Event, init=False)
 
     def __attrs_post_init__(self) -> None:
         self.memo = self.window.memo
-        self.access = Access(self.gate, self.head.name, explicit=self.call is not None)
+        self.access = Access(self._gate, self.head.name, explicit=self.call is not None)
         self.work = Work(self.access.slot, segments=self.segments)
 
     def record(self, outcome: JobOutcome = "running", error: str | None = None) -> JobRecord:
@@ -73,18 +72,12 @@ class Job:
         usage = replace(self.work.usage)
         return JobRecord(self.id, self.kind, span, self._started, outcome, self.work.attempts, duration, usage, error)
 
-    def announce(self) -> None:
-        if not self.announced:
-            self.announced = True
-            self.services.monitor.counters["jobs_started"] += 1
-            self.services.monitor.publish("job_started", self.head.name, kind=self.kind, range=self.record().range)
-
     def crashed(self, what: str, error: Exception) -> InputFault:
         """Logs a bug, and gives it as a failure of this job. Its message may quote the conversation, so is left out."""
         log.error("%s crashed", what, exc_info=error, extra={"fields": {"conversation": self.head.name}})
         return InputFault(f"{what} crashed with {type(error).__name__}")
 
-    def go_on(self, memo: Memo) -> None:
+    def continue_from(self, memo: Memo) -> None:
         self.memo = memo
         self._merged.set()
 
@@ -93,6 +86,11 @@ class Job:
         self._scope.cancel()
         await self._done.wait()
 
+    async def stop_at(self, seq: int) -> None:
+        """Ends a job that has covered only a part of its range."""
+        await self.stop()
+        self.through = seq
+
     async def run(self, report: Callable[[Report], Awaitable[None]]) -> None:
         try:
             with self._scope:
@@ -100,21 +98,19 @@ class Job:
         finally:
             self._done.set()
 
-    async def _outcome(self, report: Callable[[Report], Awaitable[None]]) -> Memo | Exception | None:
+    async def _outcome(self, report: Callable[[Report], Awaitable[None]]) -> Lease | Memo | Exception:
         try:
-            if not (claimed := await self._claim()):
-                self.runs_elsewhere = claimed is not None
-                return None
-            self.announce()
-            if not self.services.store.shared:
-                return await self._summarise(report)
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._keep_lease)
-                result = await self._summarise(report)
-                nursery.cancel_scope.cancel()
-            return result
+            lease = await self._claim()
         except (StorageFailed, Unavailable) as error:
             return error
+        if lease is not Lease.GRANTED:
+            return lease
+        await report(Report(self, lease))
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._services.sharing.keep_lease, self._claim)
+            result = await self._summarise(report)
+            nursery.cancel_scope.cancel()
+        return result
 
     async def _summarise(self, report: Callable[[Report], Awaitable[None]]) -> Memo | Exception:
         """Batch by batch, each committed before the next, so that progress survives a restart."""
@@ -147,7 +143,7 @@ class Job:
             detailed=self.detailed,
             ageing=ageing,
         )
-        text = await self.services.summarizer.summarize(assignment, self.work)
+        text = await self._services.summarizer.summarize(assignment, self.work)
         return Memo(entries[-1].seq, text, previous.aged if previous and not ageing else now)
 
     async def _task(self) -> Entry | None:
@@ -158,11 +154,11 @@ class Job:
         seq = window.settings.first_user
         if (item := window.verbatim(seq)) and not window.layout.clips:
             return item.entry
-        read = partial(self.services.store.entries, self.head.id, seq, seq, max_bytes=0)
+        read = partial(self._services.store.entries, self.head.id, seq, seq, max_bytes=0)
         return next(iter(await threads.read(read)), None)
 
     async def _batch(self, first: int) -> list[Entry]:
-        window, most = self.window, self.services.summarizer.batch_tokens * _BYTES_PER_TOKEN
+        window, most = self.window, self._services.summarizer.batch_tokens * _BYTES_PER_TOKEN
         if first >= window.start and not window.layout.clips and window.verbatim_bytes <= most:
             return [item.entry for item in items_of(window.groups) if first <= item.entry.seq <= self.through]
         if not (entries := await threads.read(partial(self._stored_batch, first, most))):
@@ -173,7 +169,7 @@ class Job:
         """Measured by what a summariser reads. By stored size, a batch of long tool results would be one request."""
         entries: list[Entry] = []
         held = 0
-        while page := self.services.store.entries(
+        while page := self._services.store.entries(
             self.head.id, first + len(entries), self.through, max_bytes=_PAGE_BYTES
         ):
             for entry in page:
@@ -187,14 +183,6 @@ class Job:
     def _next_after(self, memo: Memo | None) -> int:
         return max(memo.covered if memo else 0, len(self.window.system)) + 1
 
-    async def _claim(self) -> bool | None:
-        """Stores the job's record, which also takes the lease."""
-        claimed: bool | None = await self.services.writer.commit(JobNote(self.head.id, self.record()))
-        return claimed
-
-    async def _keep_lease(self) -> None:
-        # Losing the lease wastes a request at worst: the commit of a memo is fenced on its own.
-        while True:
-            await trio.sleep(LEASE_SECONDS / 3)
-            with contextlib.suppress(StorageFailed, Unavailable):
-                await self._claim()
+    async def _claim(self) -> Lease:
+        """Stores the job's record, which also takes or renews the lease."""
+        return await self._services.writer.commit(JobNote(self.head.id, self.record()))

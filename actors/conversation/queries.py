@@ -1,42 +1,41 @@
 """The requests that read a conversation."""
 
-import contextlib
 from functools import partial
 
 from msgspec import Raw
 from msgspec.structs import replace
 
 from recentd.actors.compaction import recalled_context
+from recentd.actors.compaction.backoff import is_dead_letter
 from recentd.actors.compaction.tokens import REQUEST_FRAMING
 from recentd.actors.compaction.window import MIN_ROOM, Window
-from recentd.actors.conversation.loading import entries_of
+from recentd.actors.conversation.compression import CompressionStatus
 from recentd.actors.conversation.state import ConversationState
 from recentd.actors.runtime import threads
+from recentd.actors.search.indexer import Indexer
 from recentd.protocol import replies, requests
-from recentd.protocol.errors import CannotFit, StorageFailed
+from recentd.protocol.errors import CannotFit
 from recentd.protocol.limits import MAX_PAGE_BYTES
-from recentd.storage.records import Check, ConversationBackoff, Entry
+from recentd.storage.records import Entry
+from recentd.storage.store import Store
 
 ContextRequest = requests.Context | requests.Turn
 
 
-async def context(state: ConversationState, request: ContextRequest) -> replies.ContextResult[Raw]:
+async def context(state: ConversationState, indexer: Indexer, request: ContextRequest) -> replies.ContextResult[Raw]:
     window = state.window
     if not window.fits and (window.last or window.layout.unfit):
         raise _cannot_fit(window)
-    recall = await _recall(state, request.query) if request.query else None
+    recall = await _recall(state, indexer, request.query) if request.query else None
     shared = recall.shared if recall else window.settled_length
     keep = None if request.cursor is None else min(shared, _known(window, request.cursor))
     messages = recall.messages[keep:] if recall else window.messages(keep or 0)
 
-    state.fresh_gap = False
-    state.served, state.served_form = recall.used if recall else window.used, window.form
-    counters = state.services.monitor.counters
-    counters["contexts"] += 1
-    counters["degraded_contexts"] += state.degraded
+    used = recall.used if recall else window.used
+    state.note_served(used)
     return replies.ContextResult(
         [Raw(message) for message in messages],
-        window.scaled(state.served) if window.length else 0,
+        window.scaled(used) if window.length else 0,
         window.policy.budget,
         state.degraded,
         window.last,
@@ -51,12 +50,12 @@ def _known(window: Window, cursor: str) -> int:
     return int(count) if lineage == window.lineage and count.isdecimal() else 0
 
 
-async def _recall(state: ConversationState, query: str) -> recalled_context.RecalledContext | None:
+async def _recall(state: ConversationState, indexer: Indexer, query: str) -> recalled_context.RecalledContext | None:
     window = state.window
     if not window.layout.opening:
         return None  # nothing has left the window
     before, most = recalled_context.recall_before(window), recalled_context.recall_tokens(window)
-    found = await state.services.indexer.recall(state.head, window.last, query, before, most)
+    found = await indexer.recall(state.head, window.last, query, before, most)
     recall = await threads.compute(window.size, partial(recalled_context.with_recall, window, found))
     if recall and not window.settings.recalled:
         await state.save(replace(window, settings=replace(window.settings, recalled=True)))
@@ -80,8 +79,8 @@ def _cannot_fit(window: Window) -> CannotFit:
     )
 
 
-async def history(state: ConversationState, request: requests.History) -> replies.HistoryPage[Raw]:
-    store, conversation, last = state.services.store, state.head.id, state.window.last
+async def history(state: ConversationState, store: Store, request: requests.History) -> replies.HistoryPage[Raw]:
+    conversation, last = state.head.id, state.window.last
     entries: list[Entry] = []
     more = False
     if request.displaced and state.exists:
@@ -89,13 +88,13 @@ async def history(state: ConversationState, request: requests.History) -> replie
         entries, more = await threads.read(page)
     elif not request.displaced and request.after < last:
         first, through = request.after + 1, min(last, request.after + request.limit)
-        entries = await threads.read(partial(entries_of, store, state.head, first, through, MAX_PAGE_BYTES))
+        entries = await state.entries(first, through, max_bytes=MAX_PAGE_BYTES)
         more = bool(entries) and entries[-1].seq < last
     return replies.HistoryPage([replies.HistoryEntry(e.seq, e.time, Raw(e.message)) for e in entries], more)
 
 
-async def memos(state: ConversationState, request: requests.Memos) -> replies.MemoPage:
-    found = await threads.read(partial(state.services.store.memos, state.head.id, request.after, request.limit + 1))
+async def memos(state: ConversationState, store: Store, request: requests.Memos) -> replies.MemoPage:
+    found = await threads.read(partial(store.memos, state.head.id, request.after, request.limit + 1))
     page, chars = [], 0
     for memo in found[: request.limit]:
         page.append(replies.MemoEntry(memo.covered, memo.text))
@@ -104,16 +103,16 @@ async def memos(state: ConversationState, request: requests.Memos) -> replies.Me
     return replies.MemoPage(page, len(page) < len(found))
 
 
-async def search(state: ConversationState, request: requests.Search) -> replies.Hits:
+async def search(state: ConversationState, indexer: Indexer, request: requests.Search) -> replies.Hits:
     last = state.window.last
-    indexer = state.services.indexer
     return replies.Hits(await indexer.search(state.head, last, request.query, request.limit) if last else [])
 
 
-async def jobs(state: ConversationState, request: requests.Jobs, running: replies.JobRecord | None) -> replies.JobList:
-    with contextlib.suppress(StorageFailed):
-        await state.services.writer.commit(Check(state.head))  # records are saved behind the scenes, in order
-    records = await threads.read(partial(state.services.store.jobs, state.head.id, request.limit))
+async def jobs(
+    state: ConversationState, store: Store, request: requests.Jobs, running: replies.JobRecord | None
+) -> replies.JobList:
+    await state.wait_for_writer()
+    records = await threads.read(partial(store.jobs, state.head.id, request.limit))
     if running:
         records = [running, *(record for record in records if record.id != running.id)]
     return replies.JobList(records[: request.limit])
@@ -125,18 +124,12 @@ def gauge(state: ConversationState, job: replies.JobKind | None) -> replies.Gaug
     return replies.Gauge(state.head.name, window.last, window.tokens, window.policy.budget, fill, state.degraded, job)
 
 
-def status(
-    state: ConversationState,
-    job: replies.JobKind | None,
-    waiting_for: str | None,
-    backoff: ConversationBackoff | None,
-    dead_letter: bool,
-) -> replies.ConversationStatus:
+def status(state: ConversationState, compression: CompressionStatus) -> replies.ConversationStatus:
     window = state.window
     opening = dict(window.layout.parts)
     framing = opening.pop("framing", 0) + REQUEST_FRAMING
     return replies.ConversationStatus(
-        gauge=gauge(state, job),
+        gauge=gauge(state, compression.job),
         policy=window.policy,
         choices=window.settings.choices,
         parts={"system": window.system_tokens, **opening, "verbatim": window.verbatim_tokens, "framing": framing},
@@ -148,7 +141,7 @@ def status(
         ledger=[identifier.text for identifier in window.layout.ledger],
         pins=list(window.settings.pins),
         pending=(window.covered + 1, window.start - 1) if window.covered + 1 < window.start else None,
-        waiting_for=waiting_for,
-        failures=backoff.failures if backoff else 0,
-        dead_letter=dead_letter,
+        waiting_for=compression.waiting_for,
+        failures=compression.backoff.failures if compression.backoff else 0,
+        dead_letter=is_dead_letter(compression.backoff),
     )

@@ -1,16 +1,13 @@
-"""What every actor may use."""
-
-from typing import Protocol
+"""What the daemon gives each conversation. The actor passes on to its parts only what each needs."""
 
 import attrs
 
+from recentd.actors.conversation.sharing import Sharing
 from recentd.actors.runtime.events import Monitor
 from recentd.actors.search.indexer import Indexer
 from recentd.actors.summarizer.interface import Summarizer
 from recentd.actors.writer.actor import Writer
-from recentd.protocol.errors import RecentdError
 from recentd.protocol.policy import Policy
-from recentd.protocol.requests import Request
 from recentd.storage.store import Store
 
 
@@ -18,22 +15,8 @@ from recentd.storage.store import Store
 class Services:
     default_policy: Policy
     store: Store  # for reads, in a thread; writes go through `writer`
+    sharing: Sharing
     writer: Writer
     indexer: Indexer
     summarizer: Summarizer
     monitor: Monitor
-
-
-class Call(Protocol):
-    """A request and the way back to its caller. It is answered once, and answering never waits or fails."""
-
-    @property
-    def request(self) -> Request: ...
-
-    @property
-    def size(self) -> int:
-        """Of the request, in bytes."""
-
-    def answer(self, result: object) -> None: ...
-
-    def fail(self, error: RecentdError) -> None: ...

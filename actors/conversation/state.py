@@ -1,18 +1,63 @@
-"""A conversation's durable state. Memory changes only after the commit, and what is committed always fits."""
+"""A conversation's state, which only this class changes: first on disk, then in memory. What is stored always fits."""
 
 import contextlib
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import TypedDict, TypeVar, Unpack
+
+import attrs
 
 from recentd.actors.compaction import plan
 from recentd.actors.compaction.window import Window
-from recentd.actors.conversation.loading import VersionConflict, load_window, rebuilt, regained_room
+from recentd.actors.conversation.loading import (
+    VersionConflict,
+    entries_of,
+    load_window,
+    rebuilt,
+    regained_room,
+    truncated,
+)
 from recentd.actors.conversation.services import Services
 from recentd.actors.runtime import clock, threads
 from recentd.protocol.errors import StorageFailed, Unavailable
-from recentd.storage.records import Change, Check, ConversationBackoff, Erase, Head, Receipt, Settings
+from recentd.protocol.replies import JobRecord
+from recentd.storage.records import (
+    Change,
+    Check,
+    ConversationBackoff,
+    Entry,
+    Erase,
+    Head,
+    Memo,
+    Receipt,
+    Settings,
+    Write,
+)
+
+T = TypeVar("T")
+
+
+class Edits(TypedDict, total=False):
+    """What a commit stores beside the window. `Change` explains each field."""
+
+    truncate: int | None
+    displace: bool
+    replaced: tuple[Entry, ...]
+    amended: tuple[Entry, ...]
+    displaced: tuple[Entry, ...]
+    entries: list[Entry]
+    receipt: Receipt | None
+    memo: Memo
+    job: JobRecord
+
+
+@attrs.frozen
+class Served:
+    """The last context that this actor served."""
+
+    tokens: int  # by our count
+    form: tuple[int, int]  # the window's, then
 
 
 def new_generation() -> int:
@@ -21,105 +66,195 @@ def new_generation() -> int:
 
 
 class ConversationState:
-    def __init__(self, name: str, services: Services) -> None:
-        self.services = services
-        self.head = Head(name)
-        self.window = self._saved = Window(services.default_policy, Settings(new_generation()))
-        self.loaded = False
-        self.updated = 0.0
-        self.changed = False  # whether this actor has stored or removed a message
-        self.wanted: plan.Wanted | None = None
-        self.in_use = False  # False after `close`, which suspends summaries until the next use
-        self.fresh_gap = False  # the hard cap has struck since the last context was served
-        self.served: int | None = None  # our count of the last context
-        self.served_form: tuple[int, int] | None = None  # and the form that the window had then
-        self.backlog = False
-        self.in_doubt = False  # a write has failed, and may have taken effect all the same
+    def __init__(self, name: str, services: Services, restore_backoff: Callable[[ConversationBackoff], None]) -> None:
+        self._services = services
+        self._restore_backoff = restore_backoff
+        self._head = Head(name)
+        self._window = self._saved = Window(services.default_policy, Settings(new_generation()))
+        self._wanted: plan.Wanted | None = None
+        self._served: Served | None = None
+        self._updated = 0.0
+        self._loaded = self._in_doubt = self._in_use = self._backlog = self._changed = self._new_gap = False
+
+    @property
+    def head(self) -> Head:
+        return self._head
+
+    @property
+    def window(self) -> Window:
+        return self._window
 
     @property
     def exists(self) -> bool:
-        return self.head.id != 0
+        return self._head.id != 0
+
+    @property
+    def loaded(self) -> bool:
+        return self._loaded
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a write has failed, and may have taken effect all the same."""
+        return self._in_doubt
+
+    @property
+    def in_use(self) -> bool:
+        """False after `close`, which suspends summaries until the next use."""
+        return self._in_use
+
+    @property
+    def backlog(self) -> bool:
+        """The stored flag by which a daemon finds, after a restart, the conversations that want a summary."""
+        return self._backlog
+
+    @property
+    def wanted(self) -> plan.Wanted | None:
+        """The summary that the window calls for."""
+        return self._wanted
+
+    @property
+    def updated(self) -> float:
+        """When a message was last stored or removed."""
+        return self._updated
+
+    @property
+    def changed(self) -> bool:
+        """Whether that was done by this actor."""
+        return self._changed
+
+    @property
+    def served(self) -> Served | None:
+        return self._served
+
+    @property
+    def served_form(self) -> tuple[int, int] | None:
+        return self._served.form if self._served else None
+
+    @property
+    def has_new_gap(self) -> bool:
+        """Whether the hard cap has left a gap since the last context was served."""
+        return self._new_gap and self._window.has_gap
 
     @property
     def degraded(self) -> bool:
-        return self.window.has_gap and not self.services.summarizer.local
+        return self._window.has_gap and not self._services.summarizer.local
 
-    async def load(self) -> ConversationBackoff | None:
-        services, name = self.services, self.head.name
-        self.loaded = False
-        found = await threads.read(partial(load_window, services.store, name, services.default_policy))
-        services.monitor.counters["loads"] += 1
-        if services.store.shared and (found or self.exists):
-            services.writer.snapshots.touch(name)  # another daemon may have changed it
-        self.loaded, self.in_doubt, self.served, self.served_form = True, False, None, None
-        if found is None:
-            self.forget()
-            return None
-        self.head, self._saved, self.updated, self.backlog = found.head, found.saved, found.updated, found.backlog
-        self.in_use |= found.backlog
-        self.window, self.wanted = found.saved, plan.wanted_job(found.saved)
-        self.fresh_gap = found.window.has_gap
-        if found.window is not found.saved:
-            await self.save(found.window)
-        return found.backoff
+    # Keeping up with the store.
 
-    def forget(self) -> None:
-        self.head = Head(self.head.name)
-        self.window = self._saved = Window(self.services.default_policy, Settings(new_generation()))
-        self.wanted, self.backlog = None, False
+    async def on_current_version(self, act: Callable[[], Awaitable[T]], *, verify: bool) -> T:
+        """Acts on the conversation as it is stored, and starts over whenever another writer gets in first."""
+        while True:
+            try:
+                if not self._loaded:
+                    await self._load()
+                elif verify or self._in_doubt:
+                    await self.verify()
+                return await act()
+            except VersionConflict:
+                self._loaded = False
 
     async def verify(self) -> None:
         """Raises VersionConflict if another daemon, a fork or a write that failed has changed what is stored."""
-        if self.services.store.shared:
-            if not await self.services.writer.commit(Check(self.head)):
-                raise VersionConflict
-        elif self.in_doubt or not self.exists:
-            with contextlib.suppress(StorageFailed):  # on a disk that cannot even be read, memory is all there is
-                stored = await threads.read(partial(self.services.store.load, self.head.name))
-                if (stored.head if stored else Head(self.head.name)) != self.head:
-                    raise VersionConflict
-                self.in_doubt = False
+        if await self._services.sharing.verify(self._head, in_doubt=self._in_doubt):
+            self._in_doubt = False
 
-    async def write(self, write: Change | Erase) -> Head | Receipt:
-        """Raises VersionConflict if the write's head no longer stands."""
-        self.in_doubt = not self.services.store.shared  # a shared store is checked before every read anyway
-        result: Head | Receipt | None = await self.services.writer.commit(write)
-        if result is None:
-            raise VersionConflict
-        self.in_doubt = False
-        return result
+    def expect_backlog(self) -> None:
+        """Another daemon's job sets the backlog flag without a new version, so only a load would find it."""
+        if self._services.sharing.backlog_appears and not self._backlog:
+            self._loaded = False
 
-    async def rebuild(self, window: Window) -> Window:
-        return await threads.read(partial(rebuilt, self.services.store, self.head, window))
+    async def wait_for_writer(self) -> None:
+        """Job records are saved in the background, in order. After this, those sent so far can be read."""
+        with contextlib.suppress(StorageFailed):
+            await self._services.writer.commit(Check(self._head))
+
+    async def _load(self) -> None:
+        services, name = self._services, self._head.name
+        found = await threads.read(partial(load_window, services.store, name, services.default_policy))
+        services.monitor.counters["loads"] += 1
+        if found or self.exists:
+            services.sharing.after_load(name)
+        self._loaded, self._in_doubt, self._served = True, False, None
+        if found is None:
+            self._reset()
+            return
+        self._head, self._saved, self._updated, self._backlog = found.head, found.saved, found.updated, found.backlog
+        self._in_use |= found.backlog
+        self._window, self._wanted = found.saved, plan.wanted_job(found.saved)
+        self._new_gap = found.window.has_gap
+        if found.window is not found.saved:
+            await self.save(found.window)
+        if found.backoff:
+            self._restore_backoff(found.backoff)
+
+    def _reset(self) -> None:
+        self._head = Head(self._head.name)
+        self._window = self._saved = Window(self._services.default_policy, Settings(new_generation()))
+        self._wanted, self._backlog = None, False
+
+    # Reading the stored messages of this version, and making other windows from them.
+
+    async def entries(self, first: int, last: int, *, max_bytes: int) -> list[Entry]:
+        return await threads.read(partial(entries_of, self._services.store, self._head, first, last, max_bytes))
+
+    async def rebuilt(self, window: Window) -> Window:
+        return await threads.read(partial(rebuilt, self._services.store, self._head, window))
 
     async def with_room(self, window: Window) -> Window:
-        return await self.rebuild(window) if regained_room(window, self.window.space) else window
+        """`window`, rebuilt if it has much more space than the present one was cut for."""
+        return await self.rebuilt(window) if regained_room(window, self._window.space) else window
+
+    async def truncated(self, seq: int) -> Window:
+        store = self._services.store
+        return await threads.read(partial(truncated, store, self._head, self._window, seq, new_generation()))
+
+    # Changes.
+
+    def resume(self) -> None:
+        self._in_use = True
+
+    async def suspend(self) -> None:
+        self._in_use = False
+        if self._backlog:
+            with contextlib.suppress(StorageFailed, Unavailable):  # then its summary may be resumed, which is harmless
+                await self.commit(self._window)
+
+    def note_job_started(self) -> None:
+        self._backlog = True  # the job's record sets it in the store
+
+    def note_served(self, tokens: int) -> None:
+        self._served, self._new_gap = Served(tokens, self._window.form), False
+        counters = self._services.monitor.counters
+        counters["contexts"] += 1
+        counters["degraded_contexts"] += self.degraded
 
     async def commit(
-        self, window: Window, *, step: Callable[[Window], Window] | None = None, **change: Any
+        self, window: Window, *, step: Callable[[Window], Window] | None = None, **edits: Unpack[Edits]
     ) -> Receipt | None:
-        """Steps `window` if it must, stores it with `change`, and adopts it; or gives the receipt of a repeat."""
+        """Steps `window` if it must, stores it with `edits`, and adopts it. For a known key, gives its receipt."""
         if step or not plan.is_settled(window):
             window = await threads.compute(window.size, partial(step or plan.settled, window))
         wanted = plan.wanted_job(window)
-        write = Change(
-            head=self.head,
+        change = Change(
+            head=self._head,
             time=clock.now(),
             last=window.last,
-            backlog=self.in_use and (wanted is not None or plan.idle_through(window) is not None),
+            backlog=self._in_use and (wanted is not None or plan.idle_through(window) is not None),
             settings=None if window.settings is self._saved.settings and self.exists else window.settings,
             layout=None if window.layout is self._saved.layout else window.layout,
-            **change,
+            **edits,
         )
-        result = await self.write(write)
+        result = await self._write(change)
         if isinstance(result, Receipt):
             return result
-        if window.last != self.window.last:
-            self.updated, self.changed = write.time, True
-        before = self.window
-        self.head, self.backlog = result, write.backlog
-        self.window = self._saved = window
-        self.wanted = wanted
+        before = self._window
+        self._head, self._backlog, self._wanted = result, change.backlog, wanted
+        self._window = self._saved = window
+        if window.last != before.last:
+            self._updated, self._changed = change.time, True
+        if change.entries or change.replaced:
+            self._services.monitor.counters["messages"] += len(change.entries)
+            self._services.indexer.note(result, window.last)
         if window.layout.mark != before.layout.mark:
             self._announce_step(before)
         return None
@@ -129,13 +264,38 @@ class ConversationState:
         with contextlib.suppress(StorageFailed, Unavailable, VersionConflict):
             await self.commit(window)
             return
-        self.window, self.wanted = window, plan.wanted_job(window)
+        self._window, self._wanted = window, plan.wanted_job(window)
+
+    async def write_file(self) -> None:
+        """Brings recent.json up to date now."""
+        if self.exists:
+            await self._services.writer.files.write(self._head.name)
+
+    async def erase(self) -> None:
+        writer, name = self._services.writer, self._head.name
+        await writer.files.remove(name)  # first, so that a crash between the two leaves no text without an owner
+        try:
+            if self.exists:
+                await self._write(Erase(self._head))
+        except BaseException:
+            writer.files.mark_outdated(name)
+            raise
+        self._reset()
+        await writer.files.write(name)  # removes it again, in case it was written before the commit
+
+    async def _write(self, write: Write[T | None]) -> T:
+        self._in_doubt = True
+        result = await self._services.writer.commit(write)
+        if result is None:
+            raise VersionConflict
+        self._in_doubt = False
+        return result
 
     def _announce_step(self, before: Window) -> None:
-        window, monitor = self.window, self.services.monitor
+        window, monitor = self._window, self._services.monitor
         monitor.counters["steps"] += 1
-        monitor.publish("stepped", self.head.name, start=window.start, tokens=window.tokens)
+        monitor.publish("stepped", self._head.name, start=window.start, tokens=window.tokens)
         if window.has_gap and window.start > before.start:
-            self.fresh_gap = True
+            self._new_gap = True
             if self.degraded:
-                monitor.publish("degraded", self.head.name, pending=[window.covered + 1, window.start - 1])
+                monitor.publish("degraded", self._head.name, pending=[window.covered + 1, window.start - 1])

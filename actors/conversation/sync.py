@@ -10,7 +10,6 @@ from recentd.actors.compaction.intake import admit, checked
 from recentd.actors.compaction.opening import BLOCK_START, Pin
 from recentd.actors.compaction.rounds import Item, item_of, items_of, pack, unpack
 from recentd.actors.compaction.window import Window
-from recentd.actors.conversation.commands import count_stored, shortened_to
 from recentd.actors.conversation.loading import VersionConflict, entries_of
 from recentd.actors.conversation.state import ConversationState
 from recentd.actors.runtime import clock, threads
@@ -19,6 +18,7 @@ from recentd.protocol.limits import MIB
 from recentd.protocol.messages.editing import comparable
 from recentd.protocol.requests import Sync
 from recentd.storage.records import Entry
+from recentd.storage.store import Store
 
 
 class Difference(Struct):
@@ -28,7 +28,7 @@ class Difference(Struct):
     added: list[Item] = []
 
 
-async def sync(state: ConversationState, request: Sync, size: int) -> None:
+async def sync(state: ConversationState, store: Store, request: Sync, size: int) -> None:
     window = state.window
     first_skipped, last_skipped = request.skip or (1, 0)
     if request.skip:
@@ -38,7 +38,7 @@ async def sync(state: ConversationState, request: Sync, size: int) -> None:
         if not vouched or last_skipped > window.last:
             raise Stale("the conversation has changed since that cursor; send the whole list")
 
-    compare = partial(_difference, state, request, range(first_skipped, last_skipped + 1), clock.stamp())
+    compare = partial(_difference, state, store, request, range(first_skipped, last_skipped + 1), clock.stamp())
     in_memory = last_skipped == window.last and first_skipped <= len(window.system) + 1
     difference = await (threads.compute(size, compare) if in_memory else threads.read(compare))
     rewound = difference.keep < window.last
@@ -46,7 +46,7 @@ async def sync(state: ConversationState, request: Sync, size: int) -> None:
         return
 
     if rewound:
-        window = await shortened_to(state, difference.keep)
+        window = await state.truncated(difference.keep)
     if difference.replaced or difference.amended:
         system = {entry.seq: entry for entry in (*difference.replaced, *difference.amended)}
         window = replace(window, system=tuple(system.get(entry.seq, entry) for entry in window.system)).revised()
@@ -63,15 +63,14 @@ async def sync(state: ConversationState, request: Sync, size: int) -> None:
         amended=tuple(difference.amended),
         entries=[item.entry for item in difference.added],
     )
-    count_stored(state, len(difference.added))
 
 
-def _difference(state: ConversationState, request: Sync, skipped: range, now: str) -> Difference:
+def _difference(state: ConversationState, store: Store, request: Sync, skipped: range, now: str) -> Difference:
     window = state.window
     messages = [bytes(message) for message in request.messages]
     difference = Difference(min(window.last, len(messages) + len(skipped)))
     sent = [range(1, skipped.start), range(skipped.stop, difference.keep + 1)]
-    for index, stored in enumerate(entry for seqs in sent for entry in _stored(state, seqs)):
+    for index, stored in enumerate(entry for seqs in sent for entry in _stored(state, store, seqs)):
         if messages[index] == stored.message:
             continue
         item = checked(messages[index], index, stored.seq, stored.time)
@@ -94,12 +93,12 @@ def _difference(state: ConversationState, request: Sync, skipped: range, now: st
     return difference
 
 
-def _stored(state: ConversationState, seqs: range) -> Iterator[Entry]:
+def _stored(state: ConversationState, store: Store, seqs: range) -> Iterator[Entry]:
     system = state.window.system
     yield from system[seqs.start - 1 : seqs.stop - 1]
     first = max(seqs.start, len(system) + 1)
     while first < seqs.stop:
-        page = entries_of(state.services.store, state.head, first, seqs.stop - 1, MIB)
+        page = entries_of(store, state.head, first, seqs.stop - 1, MIB)
         if not page:
             raise VersionConflict
         yield from page

@@ -11,9 +11,8 @@ from msgspec import Struct
 
 from recentd.actors.config import Config, StartupError
 from recentd.actors.llm.endpoint import Endpoint
-from recentd.actors.llm.errors import BadRequest, fault_of
+from recentd.actors.llm.errors import BadRequest, EndpointFault, fault_of
 from recentd.actors.llm.provider import Completion, Ending, Provider
-from recentd.actors.summarizer.interface import EndpointFault
 from recentd.protocol.replies import Usage
 
 T = TypeVar("T")

@@ -10,9 +10,7 @@ from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 from typing import Any
 
-from recentd.actors.llm.provider import TooLong
 from recentd.actors.runtime import clock
-from recentd.actors.summarizer.interface import EndpointFault, InputFault, SummaryError
 
 LONGEST_RETRY_AFTER = 3_600.0
 _READ_CHARS = 400  # a server says what is wrong first, and may then quote the request
@@ -37,6 +35,30 @@ _NO_MODEL = re.compile(
 _LIMIT_FIELD = re.compile(r"max_tokens.*max_completion_tokens|(?:unsupported|unknown|unrecognized).{0,40}max_tokens")
 _RETRY_DELAY = re.compile(r"'retryDelay': '([\d.]{1,20})s'")  # Gemini's, in place of the header
 _MODERATED = re.compile(r"moderation|flagged|content_filter|content_policy")
+
+
+class SummaryError(Exception):
+    """No acceptable summary. The message holds no conversation text and no key, so it may be logged."""
+
+
+class EndpointFault(SummaryError):
+    """A fault that any input would have met: it opens the shared breaker."""
+
+    def __init__(
+        self, message: str, *, retry_after: float | None = None, lasting: bool = False, throttled: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.lasting = lasting  # a bad key or no credit: the job's other attempts are pointless
+        self.throttled = throttled  # a rate limit, which refuses one request and takes the next whatever they hold
+
+
+class InputFault(SummaryError):
+    """A fault of this input: it counts against its conversation."""
+
+
+class TooLong(InputFault):
+    """The request does not fit the model's window."""
 
 
 class BadRequest(InputFault):

@@ -6,8 +6,7 @@ from typing import Any
 import httpx
 import trio
 
-from recentd.actors.llm.errors import fault_of
-from recentd.actors.summarizer.interface import EndpointFault
+from recentd.actors.llm.errors import EndpointFault, fault_of
 
 _CONNECT_SECONDS = 10.0
 # httpx parses all that one read gave it before it lets another task run, and headers only once it has them all.

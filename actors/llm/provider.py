@@ -4,14 +4,9 @@ from typing import Literal, Protocol
 
 from msgspec import Struct, field
 
-from recentd.actors.summarizer.interface import InputFault
 from recentd.protocol.replies import Usage
 
 Ending = Literal["finished", "cut_off", "refused", "window_full", "aborted", "other"]
-
-
-class TooLong(InputFault):
-    """The request does not fit the model's window."""
 
 
 class Completion(Struct, frozen=True):

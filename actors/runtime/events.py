@@ -24,6 +24,7 @@ _LEVELS |= {"breaker": logging.INFO}
 @attrs.define
 class Monitor:
     counters: dict[str, int] = attrs.Factory(lambda: dict.fromkeys(COUNTERS, 0))
+    running_jobs: int = 0
     usage: Usage = attrs.Factory(Usage)
     watchers: set[Callable[[Event], None]] = attrs.Factory(set)
 

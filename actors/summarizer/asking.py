@@ -9,10 +9,11 @@ import trio
 
 from recentd.actors.compaction.redaction import redacted
 from recentd.actors.compaction.tokens import count
-from recentd.actors.llm.provider import Completion, Provider, TooLong
+from recentd.actors.llm.errors import EndpointFault, InputFault, SummaryError, TooLong
+from recentd.actors.llm.provider import Completion, Provider
 from recentd.actors.runtime.threads import compute
 from recentd.actors.summarizer.checks import Rejected, shows_reasoning, summary_in
-from recentd.actors.summarizer.interface import EndpointFault, InputFault, SummaryError, Work
+from recentd.actors.summarizer.interface import Work
 from recentd.actors.summarizer.limits import SMALLEST_INPUT, Limits
 from recentd.actors.summarizer.prompts import Prompt
 from recentd.actors.summarizer.segments import speakers_in

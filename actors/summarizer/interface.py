@@ -10,26 +10,6 @@ from recentd.protocol.replies import Usage
 from recentd.storage.records import Entry
 
 
-class SummaryError(Exception):
-    """No acceptable summary. The message holds no conversation text and no key, so it may be logged."""
-
-
-class EndpointFault(SummaryError):
-    """A fault that any input would have met: it opens the shared breaker."""
-
-    def __init__(
-        self, message: str, *, retry_after: float | None = None, lasting: bool = False, throttled: bool = False
-    ) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
-        self.lasting = lasting  # a bad key or no credit: the job's other attempts are pointless
-        self.throttled = throttled  # a rate limit, which refuses one request and takes the next whatever they hold
-
-
-class InputFault(SummaryError):
-    """A fault of this input: it counts against its conversation."""
-
-
 @attrs.frozen
 class Assignment:
     memo: str  # the memo so far, or ""

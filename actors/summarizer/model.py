@@ -8,11 +8,12 @@ import attrs
 import trio
 
 from recentd.actors.compaction.tokens import count
+from recentd.actors.llm.errors import EndpointFault, InputFault, SummaryError
 from recentd.actors.llm.provider import Provider
 from recentd.actors.runtime.threads import compute
 from recentd.actors.summarizer import segments
 from recentd.actors.summarizer.asking import Asker, Overflow, on_reply
-from recentd.actors.summarizer.interface import Assignment, EndpointFault, InputFault, SummaryError, Work
+from recentd.actors.summarizer.interface import Assignment, Work
 from recentd.actors.summarizer.limits import SMALLEST_INPUT, Limits, halved
 from recentd.actors.summarizer.prompts import Brief, Prompt, Style, memo_brief, part_brief, shortening_brief
 from recentd.actors.summarizer.segments import Piece

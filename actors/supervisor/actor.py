@@ -9,10 +9,10 @@ from collections import OrderedDict, deque
 import trio
 
 from recentd.actors.conversation.actor import Conversation
-from recentd.actors.conversation.job import Report
-from recentd.actors.conversation.mailbox import Mailbox
-from recentd.actors.conversation.services import Call, Services
+from recentd.actors.conversation.mailbox import Mailbox, Signal
+from recentd.actors.conversation.services import Services
 from recentd.actors.runtime import clock, threads
+from recentd.actors.runtime.calls import Call
 from recentd.actors.runtime.events import log
 from recentd.actors.supervisor.scheduler import Scheduler
 from recentd.protocol.errors import Internal, StorageFailed, Unavailable
@@ -31,7 +31,9 @@ _STARTS_PER_SWEEP = 128
 
 class Supervisor:
     def __init__(self, services: Services, slots: int, outage: BreakerState) -> None:
-        self.scheduler = Scheduler(services, slots, outage, wake=self._wake, breaker_opened=self._wake_busy)
+        self.scheduler = Scheduler(
+            services.writer, services.monitor, slots, outage, wake=self._wake, breaker_opened=self._wake_busy
+        )
         self.live: OrderedDict[str, Mailbox] = OrderedDict()  # least recently used first
         self._services = services
         self._crashes: dict[str, deque[float]] = {}
@@ -49,6 +51,7 @@ class Supervisor:
                     chores.start_soon(self.scheduler.run)
                     chores.start_soon(self._find_backlog)
                     chores.start_soon(self._services.indexer.run)
+                    chores.start_soon(self._services.sharing.maintain_files)
                     while True:
                         await trio.sleep(_SWEEP_SECONDS)
                         self._retire_unneeded()
@@ -60,7 +63,7 @@ class Supervisor:
         self._chores.cancel()
         for mailbox in self.live.values():
             mailbox.stopping = True
-            mailbox.wake()
+            mailbox.signal(Signal.WAKE)
         await self._stopped.wait()
 
     def try_deliver(self, name: str, call: Call) -> bool:
@@ -97,12 +100,12 @@ class Supervisor:
 
     def _wake(self, name: str) -> None:
         if not self._stopping:
-            self._mailbox(name).wake()
+            self._mailbox(name).signal(Signal.WAKE)
 
     def _wake_busy(self) -> None:
         for mailbox in self.live.values():
             if mailbox.busy:
-                mailbox.wake()
+                mailbox.signal(Signal.WAKE)
 
     async def _supervise(self, mailbox: Mailbox) -> None:
         name = mailbox.name
@@ -117,7 +120,7 @@ class Supervisor:
                 self._crashes.setdefault(name, deque(maxlen=MAX_RESTARTS)).append(trio.current_time())
                 mailbox.busy = False
                 # To resume a backlog; but if that is what crashes it, not over and over.
-                self.scheduler.defer(name, clock.now() + (RESTART_SECONDS if len(self._crashes[name]) > 1 else 0))
+                self.scheduler.wake_at(name, clock.now() + (RESTART_SECONDS if len(self._crashes[name]) > 1 else 0))
             else:
                 return
         self._refuse_all(mailbox)
@@ -129,11 +132,11 @@ class Supervisor:
     def _refuse_all(self, mailbox: Mailbox) -> None:
         error = Internal(f"the conversation crashed {MAX_RESTARTS} times, and rests for up to {RESTART_SECONDS:.0f} s")
         while not mailbox.empty:
-            letter = mailbox.inbox.receive_nowait()
-            if letter is not None and not isinstance(letter, Report):
-                letter.fail(error)
-        self.scheduler.rest(mailbox.name)
-        self.scheduler.defer(mailbox.name, clock.now() + RESTART_SECONDS)
+            mail = mailbox.inbox.receive_nowait()
+            if isinstance(mail, Call):
+                mail.fail(error)
+        self.scheduler.release_slot(mailbox.name)
+        self.scheduler.wake_at(mailbox.name, clock.now() + RESTART_SECONDS)
         del self.live[mailbox.name]
 
     def _retire_unneeded(self) -> None:
@@ -146,7 +149,7 @@ class Supervisor:
             if not mailbox.busy and not mailbox.retiring and mailbox.empty:
                 excess -= mailbox.size + ACTOR_BYTES
                 mailbox.retiring = True
-                mailbox.wake()
+                mailbox.signal(Signal.RETIRE)
         self._crashes = {name: times for name, times in self._crashes.items() if now - times[-1] < RESTART_SECONDS}
 
     async def _find_backlog(self) -> None:
@@ -156,11 +159,10 @@ class Supervisor:
             try:
                 for name in await threads.read(store.backlog):
                     if not self.scheduler.knows(name):
-                        self.scheduler.defer(name, clock.now())
-                if not store.shared:
+                        self.scheduler.wake_at(name, clock.now())
+                if not self._services.sharing.backlog_appears:
                     return
-                await self._services.writer.snapshots.remove_orphans()
-            except (StorageFailed, Unavailable, OSError):
+            except (StorageFailed, Unavailable):
                 pass
             except Exception:
                 log.exception("cannot look for backlogs")

@@ -9,9 +9,10 @@ import attrs
 import trio
 
 from recentd.actors.compaction import backoff
-from recentd.actors.conversation.services import Services
+from recentd.actors.llm.errors import EndpointFault
 from recentd.actors.runtime import clock
-from recentd.actors.summarizer.interface import EndpointFault
+from recentd.actors.runtime.events import Monitor
+from recentd.actors.writer.actor import Writer
 from recentd.protocol.replies import Breaker
 from recentd.storage.records import BreakerNote, BreakerState
 
@@ -28,7 +29,8 @@ class Gate:
         self,
         slots: int,
         outage: BreakerState,
-        services: Services,
+        writer: Writer,
+        monitor: Monitor,
         *,
         changed: Callable[[], None],
         opened: Callable[[], None],
@@ -37,7 +39,8 @@ class Gate:
         self.outage = outage
         self.in_flight = 0
         self.successes = 0
-        self._services = services
+        self._writer = writer
+        self._monitor = monitor
         self._changed = changed  # the supervisor may now have something to schedule
         self._opened = opened
         self._faults = 0
@@ -80,7 +83,7 @@ class Gate:
         self._advance()
         try:
             await ticket.granted.wait()
-            self._services.monitor.counters["llm_requests"] += 1
+            self._monitor.counters["llm_requests"] += 1
             yield
         except EndpointFault as fault:
             self._note_fault(ticket, fault)
@@ -142,9 +145,9 @@ class Gate:
 
     def _set(self, outage: BreakerState) -> None:
         was_healthy, self.outage = self.healthy, outage
-        self._services.writer.note("outage", BreakerNote(outage))
+        self._writer.note("outage", BreakerNote(outage))
         if was_healthy != self.healthy:
-            self._services.monitor.publish("breaker", None, state=self.breaker().state, error=outage.error)
+            self._monitor.publish("breaker", None, state=self.breaker().state, error=outage.error)
             self._changed()
             if was_healthy:
                 self._opened()

@@ -8,17 +8,19 @@ from collections.abc import Callable
 
 import trio
 
-from recentd.actors.compaction import backoff
+from recentd.actors.compaction.backoff import after_job_failure, is_dead_letter, is_same_input
+from recentd.actors.compaction.job_states import JobEvent
 from recentd.actors.compaction.window import Window
-from recentd.actors.conversation.services import Services
 from recentd.actors.runtime import clock
+from recentd.actors.runtime.events import Monitor
 from recentd.actors.supervisor.gate import Gate
+from recentd.actors.writer.actor import Writer
 from recentd.storage.records import BackoffNote, BreakerState, ConversationBackoff, Head
 
-# More jobs than this would spend their deadline in the gate's queue.
+# More jobs than this for each request slot of the gate would spend their deadline in its queue.
 JOBS_PER_REQUEST_SLOT = 4
-_JOBS_IN_AN_OUTAGE = 2  # one probes and one is next, so that no one input has the probe twice running
-_HEAD_START_SECONDS = 60.0  # of the urgent over the rest, who are thus never starved
+_JOBS_IN_AN_OUTAGE = 2  # one probes and one is next, so that no input is the probe twice in a row
+_HEAD_START_SECONDS = 60.0  # urgent jobs pass others that have waited less than this, so none starves
 
 
 class Scheduler:
@@ -26,93 +28,94 @@ class Scheduler:
 
     def __init__(
         self,
-        services: Services,
-        slots: int,
-        outage: BreakerState,
+        writer: Writer,
+        monitor: Monitor,
+        request_slots: int,
+        breaker: BreakerState,
         *,
         wake: Callable[[str], None],
         breaker_opened: Callable[[], None],
     ) -> None:
         self._alarm = trio.CancelScope()
-        self.gate = Gate(slots, outage, services, changed=self._reconsider, opened=breaker_opened)
-        self._services = services
+        self.gate = Gate(request_slots, breaker, writer, monitor, changed=self._reschedule, opened=breaker_opened)
+        self._writer = writer
+        self._monitor = monitor
         self._wake = wake
-        self._troubles: dict[str, ConversationBackoff] = {}
-        self._due: dict[str, float] = {}
-        self._timeline: list[tuple[float, str]] = []  # a heap over `_due`, with outdated entries left in
-        # Due, and waiting for a turn: since when.
+        self._backoffs: dict[str, ConversationBackoff] = {}
+        self._wake_times: dict[str, float] = {}
+        self._timers: list[tuple[float, str]] = []  # a heap over `_wake_times`, with outdated entries left in
+        # When each conversation began to wait for a job slot.
         self._urgent: OrderedDict[str, float] = OrderedDict()
-        self._ready: OrderedDict[str, float] = OrderedDict()
-        self._turns: set[str] = set()  # held from being woken or admitted until the job ends
+        self._ordinary: OrderedDict[str, float] = OrderedDict()
+        self._slot_holders: set[str] = set()  # from being woken or admitted until the job ends
 
     @property
     def waiting(self) -> int:
-        return len(self._due) + len(self._urgent) + len(self._ready)
+        return len(self._wake_times) + len(self._urgent) + len(self._ordinary)
 
     @property
-    def has_line(self) -> bool:
-        return bool(self._urgent or self._ready)
-
-    def in_line(self, name: str) -> bool:
-        return name in self._urgent or name in self._ready
+    def has_queue(self) -> bool:
+        return bool(self._urgent or self._ordinary)
 
     def knows(self, name: str) -> bool:
-        return name in self._due or name in self._turns or self.in_line(name)
+        return name in self._wake_times or name in self._slot_holders or self._is_queued(name)
 
-    def trouble(self, name: str, window: Window) -> ConversationBackoff | None:
-        trouble = self._troubles.get(name)
-        return trouble if trouble and backoff.is_same_input(trouble, window) else None
+    def request_slot(self, name: str, window: Window, *, urgent: bool) -> JobEvent:
+        """START if a background job may start now. After BACK_OFF or QUEUE, the conversation is woken when it may."""
+        backoff = self.backoff(name, window)
+        if backoff and clock.now() < backoff.retry_at:
+            self.wake_at(name, backoff.retry_at)
+            return JobEvent.BACK_OFF
+        free = self.gate.healthy and not self.has_queue and len(self._slot_holders) < self._job_slots()
+        if free or name in self._slot_holders:
+            self._slot_holders.add(name)
+            return JobEvent.START
+        if name not in (queue := self._urgent if urgent else self._ordinary):
+            self.dequeue(name)
+            queue[name] = clock.now()
+            self._reschedule()
+        return JobEvent.QUEUE
 
-    def remember(self, name: str, trouble: ConversationBackoff) -> None:
-        """What was stored, unless something later is known."""
-        if name not in self._troubles or self._troubles[name].retry_at < trouble.retry_at:
-            self._troubles[name] = trouble
+    def release_slot(self, name: str) -> None:
+        if name in self._slot_holders:
+            self._slot_holders.remove(name)
+            if self.has_queue:
+                self._reschedule()
 
-    def admit(self, name: str, window: Window, *, urgent: bool) -> bool:
-        """Whether a background job may start now. If not, the conversation will be woken when it may."""
-        trouble = self.trouble(name, window)
-        if trouble and clock.now() < trouble.retry_at:
-            self.defer(name, trouble.retry_at)
-        elif name in self._turns or (self.gate.healthy and not self.has_line and len(self._turns) < self._most_turns()):
-            self._turns.add(name)
-            return True
-        elif name not in (line := self._urgent if urgent else self._ready):
-            self.suspend(name)
-            line[name] = clock.now()
-            self._reconsider()
-        return False
+    def wake_at(self, name: str, time: float) -> None:
+        """Queues the conversation for a job slot at that time, or sooner if that was asked for already."""
+        if not self._is_queued(name) and time < self._wake_times.get(name, math.inf):
+            self._wake_times[name] = time
+            heapq.heappush(self._timers, (time, name))
+            self._reschedule()
 
-    def defer(self, name: str, until: float) -> None:
-        if not self.in_line(name) and until < self._due.get(name, math.inf):
-            self._due[name] = until
-            heapq.heappush(self._timeline, (until, name))
-            self._reconsider()
-
-    def rest(self, name: str) -> None:
-        """The conversation has no job, so its turn can go to another."""
-        if name in self._turns:
-            self._turns.remove(name)
-            if self.has_line:
-                self._reconsider()
-
-    def suspend(self, name: str) -> None:
-        self._due.pop(name, None)
+    def dequeue(self, name: str) -> None:
+        self._wake_times.pop(name, None)
         self._urgent.pop(name, None)
-        self._ready.pop(name, None)
+        self._ordinary.pop(name, None)
 
-    def failed(self, head: Head, window: Window, error: str, *, own: bool) -> None:
-        before = self.trouble(head.name, window)
-        trouble = backoff.after_job_failure(before, window, error, clock.now(), random.random(), own=own)
-        self._troubles[head.name] = trouble
-        self._services.writer.note(("trouble", head.id), BackoffNote(head.id, trouble))
-        if backoff.is_dead_letter(trouble) and not backoff.is_dead_letter(before):
-            self._services.monitor.counters["dead_letters"] += 1
-            self._services.monitor.publish("dead_letter", head.name, failures=trouble.failures, error=error)
+    def backoff(self, name: str, window: Window) -> ConversationBackoff | None:
+        backoff = self._backoffs.get(name)
+        return backoff if backoff and is_same_input(backoff, window) else None
 
-    def forgive(self, head: Head) -> None:
-        if self._troubles.pop(head.name, None):
-            self.suspend(head.name)
-            self._services.writer.note(("trouble", head.id), BackoffNote(head.id, None))
+    def restore_backoff(self, name: str, backoff: ConversationBackoff) -> None:
+        """Takes what was stored, unless something later is known."""
+        if name not in self._backoffs or self._backoffs[name].retry_at < backoff.retry_at:
+            self._backoffs[name] = backoff
+
+    def note_failure(self, head: Head, window: Window, error: str, *, own: bool) -> None:
+        before = self.backoff(head.name, window)
+        backoff = after_job_failure(before, window, error, clock.now(), random.random(), own=own)
+        self._backoffs[head.name] = backoff
+        self._writer.note(("backoff", head.id), BackoffNote(head.id, backoff))
+        if is_dead_letter(backoff) and not is_dead_letter(before):
+            self._monitor.counters["dead_letters"] += 1
+            self._monitor.publish("dead_letter", head.name, failures=backoff.failures, error=error)
+
+    def clear_failures(self, head: Head) -> None:
+        if self._backoffs.pop(head.name, None):
+            self.dequeue(head.name)
+            self._writer.note(("backoff", head.id), BackoffNote(head.id, None))
 
     async def run(self) -> None:
         while True:
@@ -121,10 +124,13 @@ class Scheduler:
             with trio.move_on_after(max(delay, 0.001)) as self._alarm:
                 await trio.sleep_forever()
 
-    def _reconsider(self) -> None:
+    def _is_queued(self, name: str) -> bool:
+        return name in self._urgent or name in self._ordinary
+
+    def _reschedule(self) -> None:
         self._alarm.cancel()
 
-    def _most_turns(self) -> int:
+    def _job_slots(self) -> int:
         if self.gate.healthy:
             return JOBS_PER_REQUEST_SLOT * self.gate.slots
         return _JOBS_IN_AN_OUTAGE if clock.now() >= self.gate.next_probe else 0
@@ -132,18 +138,16 @@ class Scheduler:
     def _wake_due(self) -> float:
         """Returns when there will next be something to do."""
         now, gate = clock.now(), self.gate
-        while self._timeline and self._timeline[0][0] <= now:
-            until, name = heapq.heappop(self._timeline)
-            if self._due.get(name) == until:
-                del self._due[name]
-                self._ready[name] = now
-
+        while self._timers and self._timers[0][0] <= now:
+            time, name = heapq.heappop(self._timers)
+            if self._wake_times.get(name) == time:
+                del self._wake_times[name]
+                self._ordinary[name] = now
         gate.grant()
-        while self.has_line and len(self._turns) < self._most_turns():
-            urgent, ready = (next(iter(line.values()), math.inf) for line in (self._urgent, self._ready))
-            name, _ = (self._urgent if urgent - _HEAD_START_SECONDS < ready else self._ready).popitem(last=False)
-            self._turns.add(name)
+        while self.has_queue and len(self._slot_holders) < self._job_slots():
+            urgent, ordinary = (next(iter(queue.values()), math.inf) for queue in (self._urgent, self._ordinary))
+            name, _ = (self._urgent if urgent - _HEAD_START_SECONDS < ordinary else self._ordinary).popitem(last=False)
+            self._slot_holders.add(name)
             self._wake(name)
-
         probe = gate.next_probe if not gate.healthy and gate.next_probe > now else math.inf
-        return min(probe, self._timeline[0][0] if self._timeline else math.inf)
+        return min(probe, self._timers[0][0] if self._timers else math.inf)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Hashable
-from typing import Any
+from typing import TypeVar, cast
 
 import attrs
 import trio
@@ -11,8 +11,12 @@ from recentd.actors.runtime.events import Monitor, log
 from recentd.actors.writer.recent_json import RecentJsonWriter
 from recentd.actors.writer.scrubber import Scrubber
 from recentd.protocol.errors import StorageFailed, Unavailable
-from recentd.storage.records import Change, Erase, Write
+from recentd.protocol.policy import Policy
+from recentd.storage.recent_files import RecentFiles
+from recentd.storage.records import AnyWrite, Change, Erase, Write
 from recentd.storage.store import Store
+
+R = TypeVar("R")
 
 MAX_GROUP = 1_024
 NOTE_RETRY_SECONDS = 1.0
@@ -20,23 +24,23 @@ NOTE_RETRY_SECONDS = 1.0
 
 @attrs.define
 class _Pending:
-    write: Write
+    write: AnyWrite
     done: trio.Event = attrs.Factory(trio.Event)
-    result: Any = None
+    result: object = None
     error: StorageFailed | Unavailable | None = None
 
 
 class Writer:
     """Commits in groups: drain the channel, one transaction, one fsync, then answer everyone."""
 
-    def __init__(self, store: Store, snapshots: RecentJsonWriter, monitor: Monitor) -> None:
-        self.snapshots = snapshots
+    def __init__(self, store: Store, files: RecentFiles, default: Policy, monitor: Monitor) -> None:
+        self.files = RecentJsonWriter(store, files, default, monitor, lambda: self.idle_seconds)
         self._store = store
         self._monitor = monitor
         self._send, self._inbox = trio.open_memory_channel[_Pending | None](MAX_GROUP)
         self._thread = trio.CapacityLimiter(1)
         self._scrubber = Scrubber(store, self._thread)
-        self._notes: dict[Hashable, Write] = {}
+        self._notes: dict[Hashable, AnyWrite] = {}
         self._failing = False
         self._changed_at = float("-inf")
 
@@ -44,9 +48,9 @@ class Writer:
     def idle_seconds(self) -> float:
         return trio.current_time() - self._changed_at
 
-    async def commit(self, write: Write) -> Any:
+    async def commit(self, write: Write[R]) -> R:
         """What `write` gives, once it is durable and, for an Erase, scrubbed. A cancelled caller does not undo it."""
-        pending = _Pending(write)
+        pending = _Pending(cast(AnyWrite, write))
         try:
             self._send.send_nowait(pending)
         except trio.WouldBlock:
@@ -56,9 +60,9 @@ class Writer:
             raise type(pending.error)(pending.error.message)
         if pending.result and isinstance(write, Erase):
             await self._scrubber.wait()
-        return pending.result
+        return cast(R, pending.result)
 
-    def note(self, key: Hashable, write: Write) -> None:
+    def note(self, key: Hashable, write: AnyWrite) -> None:
         """Saves `write` with the next group, and nobody waits for it. A later note with the same key replaces it."""
         self._notes[key] = write
         with contextlib.suppress(trio.WouldBlock):
@@ -69,15 +73,16 @@ class Writer:
         self._send.close()
 
     async def run(self) -> None:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self.snapshots.keep_fresh, lambda: self.idle_seconds)
-            nursery.start_soon(self._scrubber.run)
-            with contextlib.suppress(trio.EndOfChannel):
-                while True:
-                    await self._commit_group(await self._next_group())
-            await self._commit_group([])
-            nursery.cancel_scope.cancel()
-        await self.snapshots.flush()
+        async with trio.open_nursery() as files:
+            files.start_soon(self.files.run)
+            async with trio.open_nursery() as scrubbing:
+                scrubbing.start_soon(self._scrubber.run)
+                with contextlib.suppress(trio.EndOfChannel):
+                    while True:
+                        await self._commit_group(await self._next_group())
+                await self._commit_group([])
+                scrubbing.cancel_scope.cancel()
+            self.files.stop()
 
     async def _next_group(self) -> list[_Pending]:
         received: list[_Pending | None] = []
@@ -99,7 +104,7 @@ class Writer:
             group = []
         await self._commit(group, notes)
 
-    async def _commit(self, group: list[_Pending], notes: dict[Hashable, Write]) -> None:
+    async def _commit(self, group: list[_Pending], notes: dict[Hashable, AnyWrite]) -> None:
         # Notes go last: the end of a job that was stopped at once must follow its start.
         writes = [*[pending.write for pending in group], *notes.values()]
         if not writes:
@@ -123,14 +128,14 @@ class Writer:
         for pending, result in zip(group, results, strict=False):
             if result and isinstance(pending.write, Change):
                 self._changed_at = now
-                self.snapshots.touch(pending.write.head.name)
+                self.files.mark_outdated(pending.write.head.name)
                 if self._failing:
                     log.info("the store takes writes again")
                     self._failing = False
             pending.result = result
             pending.done.set()
 
-    async def _commit_halves(self, group: list[_Pending], notes: dict[Hashable, Write]) -> None:
+    async def _commit_halves(self, group: list[_Pending], notes: dict[Hashable, AnyWrite]) -> None:
         """One of the writes is at fault, not the store. Halving finds it, and commits the others in their order."""
         half = (len(group) + len(notes)) // 2
         items, cut = list(notes.items()), max(0, half - len(group))
@@ -144,6 +149,6 @@ class Writer:
         self._monitor.counters["failed_commits"] += 1
         for pending in group:
             if isinstance(pending.write, Change | Erase):
-                self.snapshots.touch(pending.write.head.name)  # it may have taken effect all the same
+                self.files.mark_outdated(pending.write.head.name)  # it may have taken effect all the same
             pending.error = error
             pending.done.set()

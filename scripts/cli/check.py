@@ -10,10 +10,10 @@ import trio
 from recentd.actors.compaction.tokens import count
 from recentd.actors.config import Config
 from recentd.actors.llm.apis import OpenAIChat, open_provider
-from recentd.actors.llm.errors import BadRequest
+from recentd.actors.llm.errors import BadRequest, EndpointFault, SummaryError
 from recentd.actors.summarizer import open_summarizer, segments
 from recentd.actors.summarizer.asking import Asker, BadSummary, Overflow
-from recentd.actors.summarizer.interface import EndpointFault, SummaryError, Work
+from recentd.actors.summarizer.interface import Work
 from recentd.actors.summarizer.limits import SMALLEST_INPUT, Limits, halved
 from recentd.actors.summarizer.model import MEMO_SHARE
 from recentd.actors.summarizer.prompts import Style, memo_brief

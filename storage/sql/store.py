@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from recentd.protocol.replies import JobRecord, Listing
 from recentd.storage.records import (
+    AnyWrite,
     BreakerState,
     ConversationBackoff,
     Entry,
@@ -18,7 +19,6 @@ from recentd.storage.records import (
     Memo,
     Settings,
     Stored,
-    Write,
 )
 from recentd.storage.search import index
 from recentd.storage.sql.database import Database
@@ -70,7 +70,7 @@ class SqlStore:
     def address(self) -> str:
         return self._database.address
 
-    def commit(self, writes: Sequence[Write]) -> list[Any]:
+    def commit(self, writes: Sequence[AnyWrite]) -> list[Any]:
         with self._database.write(erasing=Erase in map(type, writes)) as transaction:
             return apply(transaction, self._author, writes)
 

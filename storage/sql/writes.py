@@ -18,6 +18,7 @@ from recentd.protocol.replies import JobRecord
 from recentd.storage.records import (
     LEASE_SECONDS,
     MAX_JOB_RECORDS,
+    AnyWrite,
     BackoffNote,
     BreakerNote,
     Change,
@@ -27,9 +28,9 @@ from recentd.storage.records import (
     Head,
     IndexSweep,
     JobNote,
+    Lease,
     Receipt,
     Settings,
-    Write,
 )
 from recentd.storage.search import index
 from recentd.storage.sql.database import Row, Session, Transaction
@@ -118,7 +119,7 @@ _DISPLACE = f"""
     FROM messages WHERE id BETWEEN ? AND ?"""
 
 
-def apply(transaction: Transaction, author: Author, writes: Sequence[Write]) -> list[Any]:
+def apply(transaction: Transaction, author: Author, writes: Sequence[AnyWrite]) -> list[Any]:
     waves: list[list[int]] = []
     next_wave: dict[int | str, int] = {}
     changed: set[int | str] = set()
@@ -148,7 +149,7 @@ def toggle_generation(record: G, session: Session) -> G:
     return replace(record, generation=record.generation ^ session.server_start)
 
 
-def _subjects(write: Write) -> tuple[int | str, ...]:
+def _subjects(write: AnyWrite) -> tuple[int | str, ...]:
     """The conversations that a write depends on: by id, and by name where it takes a name or frees one."""
     if isinstance(write, Change):
         subject = write.head.id or write.head.name
@@ -163,7 +164,7 @@ def _subjects(write: Write) -> tuple[int | str, ...]:
 
 
 class _Wave:
-    def __init__(self, transaction: Transaction, author: Author, writes: Sequence[Write]) -> None:
+    def __init__(self, transaction: Transaction, author: Author, writes: Sequence[AnyWrite]) -> None:
         self._transaction = transaction
         self._author = author
         self._rows: defaultdict[str, list[Row]] = defaultdict(list)
@@ -172,7 +173,7 @@ class _Wave:
         self._receipts: dict[int, tuple[bytes, int]] = {}
         self._ask(writes)
 
-    def _ask(self, writes: Sequence[Write]) -> None:
+    def _ask(self, writes: Sequence[AnyWrite]) -> None:
         heads: list[Row] = []
         names: list[Row] = []
         wanted_states: list[Row] = []
@@ -212,7 +213,7 @@ class _Wave:
         self._stale.update((stem + rest).decode() for stem, rest in taken)
         self._states = {row[0]: _State(*row[1:]) for row in states}
 
-    def judge(self, write: Write) -> Any:
+    def judge(self, write: AnyWrite) -> Any:
         """Gives the write's result, and notes the rows that it makes."""
         if isinstance(write, Change):
             return self._change(write)
@@ -240,11 +241,11 @@ class _Wave:
             return None
         if isinstance(write, JobNote):
             if state is None or state.holder not in (0, self._author.holder):
-                return None if state and state.orphaned else False
+                return Lease.ORPHANED if state and state.orphaned else Lease.HELD
             if write.job.id != state.job and self._is_done_already(write):
-                return False
+                return Lease.HELD
             self._note_job(write.conversation, write.job, state)
-            return True
+            return Lease.GRANTED
         epoch = write.epoch ^ self._transaction.server_start
         return state is not None and state.epoch == epoch and index.add(self._transaction, write)
 

@@ -7,8 +7,8 @@ import re
 import attrs
 import trio
 
-from recentd.actors.llm.provider import Completion, TooLong
-from recentd.actors.summarizer.interface import EndpointFault, InputFault
+from recentd.actors.llm.errors import EndpointFault, InputFault, TooLong
+from recentd.actors.llm.provider import Completion
 from recentd.protocol.errors import StorageFailed
 from recentd.protocol.replies import Usage
 

@@ -17,8 +17,8 @@ import trio
 import trio.testing
 
 from recentd.actors.config import Config
-from recentd.actors.daemon import actors
-from recentd.actors.runtime import clock
+from recentd.actors.daemon import open_actors
+from recentd.actors.runtime import calls, clock
 from recentd.actors.runtime.events import log
 from recentd.actors.search import indexer
 from recentd.actors.summarizer.model import ModelSummarizer
@@ -33,25 +33,24 @@ _IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None  # nothing h
 _WORDS = "the plan is to read each file and then say what has to change before we go on to the next step".split()  # noqa: SIM905
 
 
-@attrs.define(eq=False)
-class Call:
-    _request: requests.Request | None  # None crashes the conversation that serves it
-    size: int = 0
-    done: trio.Event = attrs.Factory(trio.Event)
-    outcome: object = None
+class Call(calls.Call):
+    def __init__(self, request, size):
+        self.done, self.outcome = trio.Event(), None
+        super().__init__(request, size, Call._finish)
 
     @property
     def request(self):
-        if self._request is None:
+        if self._request is None:  # this crashes the conversation that serves it
             raise Injected
         return self._request
 
-    def answer(self, result):
-        if not self.done.is_set():
-            self.outcome = result
-            self.done.set()
+    @request.setter
+    def request(self, request):
+        self._request = request
 
-    fail = answer
+    def _finish(self, outcome):
+        self.outcome = outcome
+        self.done.set()
 
     async def result(self):
         await self.done.wait()
@@ -67,7 +66,7 @@ class Rig(logging.Handler):
         self.model, self.disk = Model(), Disk()
         self.config = Config(socket=data / "unused", data=data, budget=1_000)
         self.events, self.logs = [], []
-        self.router = None
+        self.actors = None
         self._calls = {}
         self._numbers = itertools.count(1)
 
@@ -88,7 +87,7 @@ class Rig(logging.Handler):
 
     async def kill(self):
         """As kill -9: from this instant nothing is stored and nobody is answered."""
-        self.disk.dead, self.router = True, None
+        self.disk.dead, self.actors = True, None
         for call in self._calls:
             call.fail(Unavailable("the connection broke"))
         self._life.cancel()
@@ -103,12 +102,12 @@ class Rig(logging.Handler):
             self.model, input_tokens=self.config.llm_input_tokens, timeout=self.config.llm_timeout
         )
         with self._life:
-            async with actors(self.config, self.disk, summarizer) as self.router:
-                self.router.services.monitor.watchers.add(self.events.append)
+            async with open_actors(self.config, self.disk, summarizer) as self.actors:
+                self.actors.services.monitor.watchers.add(self.events.append)
                 task_status.started()
                 await self._stop.wait()
         assert all(call.done.is_set() for call in self._calls), "the daemon stopped without answering a caller"
-        self.router, self._calls = None, {}
+        self.actors, self._calls = None, {}
         self.disk.real.close()
         self._stopped.set()
 
@@ -121,11 +120,11 @@ class Rig(logging.Handler):
             fields["messages"] = [msgspec.Raw(msgspec.msgpack.encode(message)) for message in fields["messages"]]
             size = sum(map(len, fields["messages"]))
         call = Call(None if op == "crash" else getattr(requests, op.title())(conversation=name, **fields), size)
-        if self.router is None:
+        if self.actors is None:
             call.fail(Unavailable("nobody is listening"))
         else:
             self._calls[call] = None
-            await self.router.supervisor.deliver(name, call)
+            await self.actors.supervisor.deliver(name, call)
         return call
 
     async def ask(self, op, name, **fields):
@@ -154,7 +153,7 @@ class Rig(logging.Handler):
     # Looking on.
 
     def status(self):
-        return self.router.status()
+        return self.actors.router.status()
 
     def stored(self, name):
         """The messages on disk, read past the actors."""

@@ -75,7 +75,7 @@ class User:
         except CannotFit as error:
             check_refusal(error, self.policy)
         check_status(await self.insist("status"), self.history, self.rig.model)
-        if self.rig.router:
+        if self.rig.actors:
             assert self.rig.stored(self.name) == self.history, "the disk does not hold what was acknowledged"
         return context
 
@@ -120,7 +120,7 @@ class User:
             await self.rig.ask("append", self.name, messages=messages)
             assert trio.current_time() - began < 2, "an append waited for the model"
         except PASSING:
-            await self.rig.until(lambda: self.rig.router)
+            await self.rig.until(lambda: self.rig.actors)
             if len(self.rig.stored(self.name)) == len(self.history):
                 return
             refused = self.rig.disk.refused_reads

@@ -1,5 +1,6 @@
 """A conversation's own code on a real store, with no event loop, actor or model: each request runs to its end."""
 
+import inspect
 import itertools
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from recentd.actors.conversation import commands, queries
 from recentd.actors.conversation import sync as syncing
+from recentd.actors.conversation.sharing import ExclusiveStore
 from recentd.actors.conversation.state import ConversationState
 from recentd.actors.runtime import threads
 from recentd.actors.runtime.events import Monitor
@@ -47,6 +49,7 @@ class Bench:
         self.services = SimpleNamespace(
             default_policy=Policy(budget=default_budget),
             store=store,
+            sharing=ExclusiveStore(store, writer=None),
             writer=SimpleNamespace(commit=commit),
             indexer=SimpleNamespace(note=lambda head, last: None, recall=recall),
             summarizer=SimpleNamespace(local=False),
@@ -60,14 +63,16 @@ class Bench:
         return self.state.window
 
     def reloaded(self):
-        state = ConversationState(self.name, self.services)
-        finish(state.load())
+        state = ConversationState(self.name, self.services, restore_backoff=None)
+        finish(state._load())
         return state
 
     def ask(self, handler, request, *more, **fields):
         if "messages" in fields:
             fields["messages"] = [Raw(encode(message)) for message in fields["messages"]]
-        return finish(handler(self.state, request(conversation=self.name, **fields), *more))
+        services = {"default": self.services.default_policy} | vars(self.services)
+        needed = [services[name] for name in inspect.signature(handler).parameters if name in services]
+        return finish(handler(self.state, *needed, request(conversation=self.name, **fields), *more))
 
     def append(self, messages, **fields):
         return self.ask(commands.append, requests.Append, 0, messages=messages, **fields)

@@ -20,7 +20,7 @@ CALL = Chat().reply(None, [("c", {})])
     "act",
     [
         lambda bench: bench.sync([*HISTORY[:40], *CALL, *Chat().results([("c", "ok")])]),
-        lambda bench: finish(commands.shortened_to(bench.state, 40)),
+        lambda bench: finish(bench.state.truncated(40)),
         lambda bench: bench.sync(HISTORY),
         lambda bench: bench.ask(commands.configure, requests.Configure, policy={"budget": 400}),
         lambda bench: bench.ask(commands.pin, requests.Pin, seq=35),

@@ -13,7 +13,7 @@ from msgspec import Raw
 from msgspec.msgpack import Ext, decode, encode
 
 from recentd.actors.config import Config
-from recentd.actors.daemon import actors
+from recentd.actors.daemon import open_actors
 from recentd.actors.servers.unix.connection import Connection
 from recentd.actors.servers.unix.outbox import MAX_UNREAD_EVENTS
 from recentd.actors.summarizer import open_summarizer
@@ -256,27 +256,27 @@ async def connected(tmp_path):
     def connect():
         ours, theirs = socket.socketpair()
         theirs.setblocking(False)
-        nursery.start_soon(Connection(stack.enter_context(theirs), router).run)
+        nursery.start_soon(Connection(stack.enter_context(theirs), actors.router).run)
         return trio.SocketStream(stack.enter_context(trio.socket.from_stdlib_socket(ours)))
 
     with contextlib.ExitStack() as stack:
         store = stack.enter_context(contextlib.closing(open_store(tmp_path, None)))
         async with (
             open_summarizer(config) as summarizer,
-            actors(config, store, summarizer) as router,
+            open_actors(config, store, summarizer) as actors,
             trio.open_nursery() as nursery,
         ):
-            yield connect, router
+            yield connect, actors
             nursery.cancel_scope.cancel()
 
 
 async def test_a_watcher_that_falls_behind_loses_events_and_is_told_how_many(tmp_path):
-    async with connected(tmp_path) as (connect, router):
+    async with connected(tmp_path) as (connect, actors):
         stream, frames, kinds = connect(), FrameReader(), []
         await stream.send_all(frame(op="watch"))
         await stream.receive_some()
         for _ in range(MAX_UNREAD_EVENTS + 500):
-            router.services.monitor.publish("stepped", "c")
+            actors.services.monitor.publish("stepped", "c")
         while "lost" not in kinds:
             events = [decode(body)["event"] for body in frames.feed(await stream.receive_some())]
             kinds += [event["kind"] for event in events]
@@ -285,19 +285,19 @@ async def test_a_watcher_that_falls_behind_loses_events_and_is_told_how_many(tmp
 
 async def test_silence_within_a_frame_ends_the_connection(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "HALF_FRAME_SECONDS", 0.01)
-    async with connected(tmp_path) as (connect, router):
+    async with connected(tmp_path) as (connect, actors):
         stream = connect()
         await stream.send_all(frame(op="status")[:-1])
         assert "half a frame" in decode((await stream.receive_some())[4:])["error"]["message"]
-        assert router.traffic.queued_bytes == 0
+        assert actors.router.traffic.queued_bytes == 0
 
 
 async def test_past_the_queued_bytes_a_large_frame_is_refused_and_a_small_one_served(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_QUEUED_BYTES", 100_000)
-    async with connected(tmp_path) as (connect, router):
+    async with connected(tmp_path) as (connect, actors):
         first, second, small = connect(), connect(), connect()
         await first.send_all(MIB.to_bytes(4) + bytes(60_000))
-        while router.traffic.queued_bytes < 60_000:
+        while actors.router.traffic.queued_bytes < 60_000:
             await trio.lowlevel.checkpoint()
         await second.send_all(MIB.to_bytes(4) + bytes(70_000))
         assert code(decode((await second.receive_some())[4:])) == "overloaded"
@@ -315,8 +315,8 @@ async def replies_on(stream, count):
 
 @pytest.mark.parametrize("held_up", [{"op": "search", "query": "x"}, {"op": "history"}])
 async def test_requests_that_wait_hold_up_no_other_conversation_on_their_connection(tmp_path, monkeypatch, held_up):
-    async with connected(tmp_path) as (connect, router):
-        stream, go_on, store = connect(), threading.Event(), router.services.store
+    async with connected(tmp_path) as (connect, actors):
+        stream, go_on, store = connect(), threading.Event(), actors.services.store
         names = [f"slow-{n}" for n in range(10)]
         await stream.send_all(b"".join(frame(op="append", conversation=name, messages=[user("x")]) for name in names))
         await replies_on(stream, len(names))
@@ -336,8 +336,8 @@ async def test_requests_that_wait_hold_up_no_other_conversation_on_their_connect
 async def test_clients_that_do_not_read_share_one_bound_and_give_way_to_one_that_does(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_UNREAD_BYTES", 4 * MIB)
     monkeypatch.setattr(limits, "SLOW_READER_SECONDS", 0.05)
-    async with connected(tmp_path) as (connect, router):
-        traffic, add_unread, peaks = router.traffic, type(router.traffic).add_unread, []
+    async with connected(tmp_path) as (connect, actors):
+        traffic, add_unread, peaks = actors.router.traffic, type(actors.router.traffic).add_unread, []
         monkeypatch.setattr(
             type(traffic), "add_unread", lambda self, size: (add_unread(self, size), peaks.append(self.unread_bytes))
         )

@@ -7,8 +7,9 @@ import pytest
 import trio
 
 from recentd.actors.compaction.tokens import count
-from recentd.actors.llm.provider import Completion, TooLong
-from recentd.actors.summarizer.interface import EndpointFault, InputFault, SummaryError, Work
+from recentd.actors.llm.errors import EndpointFault, InputFault, SummaryError, TooLong
+from recentd.actors.llm.provider import Completion
+from recentd.actors.summarizer.interface import Work
 from recentd.protocol.replies import Usage
 from tests.support.summaries import Scripted, assignment, numbered, summarizer_of, tagged, ungated, user
 

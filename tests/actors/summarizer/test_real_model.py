@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from recentd.actors.config import Config
 from recentd.actors.llm.apis import open_provider
-from recentd.actors.llm.provider import TooLong
+from recentd.actors.llm.errors import TooLong
 from recentd.protocol import Client
 from recentd.protocol.errors import SummaryFailed
 from recentd.scripts.cli.check import check_command

@@ -240,7 +240,7 @@ async def test_memory_stays_bounded_while_the_model_is_down(rig):
     for _ in range(50):
         await rig.say("ann", 10, words=200)
         await trio.sleep(1)
-        assert rig.router.supervisor.live["ann"].size < 10_000
+        assert rig.actors.supervisor.live["ann"].size < 10_000
 
 
 @simulated(llm_input_tokens=1_000)

@@ -65,7 +65,7 @@ async def test_an_idle_conversation_exits_unless_it_has_a_job_and_is_reloaded_on
     await rig.say("bo", 14)
     rig.model.latency = lambda: 100
     await trio.sleep(supervisor.IDLE_SECONDS + 10)
-    assert list(rig.router.supervisor.live) == ["bo"]
+    assert list(rig.actors.supervisor.live) == ["bo"]
     assert await shown(rig, "ann") == said
 
 
@@ -74,7 +74,7 @@ async def test_the_least_recently_used_leave_when_memory_is_short(rig):
     rig.patch.setattr(supervisor, "MAX_LIVE_BYTES", 3.5 * supervisor.ACTOR_BYTES)
     said = [await rig.say(f"ann{number}", 2) for number in range(10)]
     await trio.sleep(10)
-    assert list(rig.router.supervisor.live) == ["ann7", "ann8", "ann9"]
+    assert list(rig.actors.supervisor.live) == ["ann7", "ann8", "ann9"]
     assert [await shown(rig, f"ann{number}") for number in range(10)] == said
 
 

@@ -3,6 +3,7 @@
 import math
 import sqlite3
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 import trio
@@ -12,22 +13,16 @@ from recentd.actors.runtime.events import Monitor
 from recentd.actors.writer import scrubber
 from recentd.actors.writer.actor import Writer
 from recentd.protocol.errors import StorageFailed
+from recentd.protocol.policy import Policy
 from recentd.protocol.replies import Usage
+from recentd.storage.recent_files import RecentFiles
 from recentd.storage.records import Erase, Head, JobNote
 from tests.storage.sqlite.test_database import on_disk
 from tests.support.writes import change, create, entries, entry, history, job
 
 
-class NoSnapshots:
-    def touch(self, name): ...
-
-    async def keep_fresh(self, *arguments): ...
-
-    async def flush(self): ...
-
-
 def start_writer(store, nursery):
-    writer = Writer(store, NoSnapshots(), Monitor())
+    writer = Writer(store, Mock(RecentFiles), Policy(), Monitor())
     nursery.start_soon(writer.run)
     return writer
 

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from recentd.actors.config import Config, StartupError
-from recentd.actors.runtime.locks import listening
+from recentd.actors.servers.unix.socket_file import listening
 from recentd.scripts.cli.options import config_options
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from recentd.protocol.errors import Unavailable
 from recentd.storage.postgres import database as backend
 from recentd.storage.postgres import session as postgres_session
-from recentd.storage.records import BreakerNote, BreakerState, Check, Erase, Head, IndexBatch, JobNote, Memo
+from recentd.storage.records import BreakerNote, BreakerState, Check, Erase, Head, IndexBatch, JobNote, Lease, Memo
 from recentd.storage.store import CannotOpen
 from tests.support.postgres import PASSWORD, Postgres
 from tests.support.writes import change, commit, create, entries, entry, history, job
@@ -70,20 +70,20 @@ def test_overlapping_groups_neither_deadlock_nor_lose_a_write(opener, postgres_u
 def test_one_daemon_holds_a_lease_until_it_ends_or_expires(pair, postgres, postgres_url):
     one, two = pair
     head = create(one)
-    assert commit(one, JobNote(head.id, job(1)))
-    assert two.commit([JobNote(head.id, job(2)), JobNote(head.id, job(2, "failed"))]) == [False, False]
+    assert commit(one, JobNote(head.id, job(1))) is Lease.GRANTED
+    assert two.commit([JobNote(head.id, job(2)), JobNote(head.id, job(2, "failed"))]) == [Lease.HELD] * 2
     assert (two.backlog(), two.jobs(head.id, 9)) == ([], [job(1)])
 
     postgres.sql("UPDATE recentd.conversations SET lease_until = lease_until - 15", postgres_url)
     assert (two.backlog(), two.jobs(head.id, 9)) == (["c"], [job(1, "interrupted")])
-    assert commit(two, JobNote(head.id, job(2)))
-    assert not commit(one, JobNote(head.id, job(1)))
+    assert commit(two, JobNote(head.id, job(2))) is Lease.GRANTED
+    assert commit(one, JobNote(head.id, job(1))) is Lease.HELD
 
     assert commit(two, change(head, 3, memo=Memo(2, "new", 0.0), job=job(2, "merged")))
     assert commit(one, change(head, 3, memo=Memo(2, "stale", 0.0), job=job(1, "merged"))) is None
     assert one.load("c").memo.text == "new"
-    assert not commit(one, JobNote(head.id, job(3)))
-    assert commit(one, JobNote(head.id, replace(job(3), range=(3, 3))))
+    assert commit(one, JobNote(head.id, job(3))) is Lease.HELD
+    assert commit(one, JobNote(head.id, replace(job(3), range=(3, 3)))) is Lease.GRANTED
 
 
 def test_each_daemon_has_its_own_outage(pair):

@@ -20,6 +20,7 @@ from recentd.storage.records import (
     Head,
     JobNote,
     Layout,
+    Lease,
     Memo,
     Receipt,
     Settings,
@@ -227,7 +228,7 @@ def test_odd_names_are_kept_apart_and_listed_in_code_point_order(store):
 
 def test_a_running_job_holds_the_backlog_until_it_ends(store):
     head = create(store)
-    assert commit(store, JobNote(head.id, job(1)))
+    assert commit(store, JobNote(head.id, job(1))) is Lease.GRANTED
     assert (store.load("c").backlog, store.backlog(), store.jobs(head.id, 9)) == (True, [], [job(1)])
     store.commit([JobNote(head.id, job(2)), JobNote(head.id, job(1, "cancelled"))])
     assert (store.backlog(), store.jobs(head.id, 9)) == ([], [job(2), job(1, "cancelled")])

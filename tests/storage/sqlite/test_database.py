@@ -14,7 +14,7 @@ from hashlib import sha256
 import pytest
 
 from recentd.protocol.limits import MIB
-from recentd.storage.records import Erase, Head, JobNote, Layout, Memo
+from recentd.storage.records import Erase, Head, JobNote, Layout, Lease, Memo
 from recentd.storage.sqlite import database as backend
 from recentd.storage.sqlite.backup import backup
 from recentd.storage.sqlite.scrub import scrub_whole
@@ -149,7 +149,7 @@ def test_a_job_left_running_reads_as_interrupted_and_is_caught_up(opener):
     store.close()
     store = opener()
     assert (store.jobs(head.id, 9), store.backlog()) == ([job(1, "interrupted")], ["c"])
-    assert commit(store, JobNote(head.id, job(2)))
+    assert commit(store, JobNote(head.id, job(2))) is Lease.GRANTED
 
 
 @pytest.mark.parametrize(
