@@ -114,7 +114,7 @@ class Compression:
         if self._job is None:
             self._scheduler.release_slot(self._name)
         elif self._urgent:
-            self._job.access.hurry()
+            self._job.access.prioritize()
 
     async def take_report(self, report: Report) -> None:
         job, result = report.job, report.result
@@ -188,7 +188,7 @@ class Compression:
         if through > window.covered and plan.foldable(window, through) and window.fits:
             await self._stop_job(JobEvent.CANCELLED)
             instructions = "\n".join(filter(None, (window.policy.instructions, request.instructions)))
-            self._start("compact", through, instructions, request.detailed, call).access.hurry()
+            self._start("compact", through, instructions, request.detailed, call).access.prioritize()
             return
         ready = window.memo is not None and (window.memo_waits or through >= window.start) and window.fits
         try:

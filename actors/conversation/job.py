@@ -16,7 +16,7 @@ from recentd.actors.runtime.calls import Call
 from recentd.actors.runtime.events import log
 from recentd.actors.summarizer.interface import Assignment, Work
 from recentd.actors.summarizer.segments import shown_bytes
-from recentd.actors.supervisor.gate import Access, Gate
+from recentd.actors.supervisor.gate import Gate, GateAccess
 from recentd.protocol.errors import StorageFailed, Unavailable
 from recentd.protocol.limits import MIB
 from recentd.protocol.messages import read_packed
@@ -54,7 +54,7 @@ class Job:
 
     memo: Memo | None = attrs.field(init=False)  # what it builds on: the snapshot's, then its own last
     work: Work = attrs.field(init=False)
-    access: Access = attrs.field(init=False)
+    access: GateAccess = attrs.field(init=False)
     _started: str = attrs.field(factory=clock.stamp, init=False)
     _began: float = attrs.field(factory=trio.current_time, init=False)
     _merged: trio.Event = attrs.field(factory=trio.Event, init=False)
@@ -63,7 +63,7 @@ class Job:
 
     def __attrs_post_init__(self) -> None:
         self.memo = self.window.memo
-        self.access = Access(self._gate, self.head.name, explicit=self.call is not None)
+        self.access = GateAccess(self._gate, self.head.name, explicit=self.call is not None)
         self.work = Work(self.access.slot, segments=self.segments)
 
     def record(self, outcome: JobOutcome = "running", error: str | None = None) -> JobRecord:

@@ -29,12 +29,12 @@ class Indexer:
     def __init__(self, store: Store, writer: Writer) -> None:
         self._store = store
         self._writer = writer
-        self._noted: dict[int, int] = {}  # conversation: its last seq
-        self._turns: WeakValueDictionary[int, trio.Lock] = WeakValueDictionary()
+        self._behind: dict[int, int] = {}  # conversation: its last seq
+        self._locks: WeakValueDictionary[int, trio.Lock] = WeakValueDictionary()
 
     def note(self, head: Head, last: int) -> None:
         """Call after every append."""
-        self._noted[head.id] = last
+        self._behind[head.id] = last
 
     async def search(self, head: Head, last: int, query: str, limit: int) -> list[Hit]:
         await self._prepare(head.id, last)
@@ -50,7 +50,7 @@ class Indexer:
         while True:
             await trio.sleep(REST_SECONDS)
             try:
-                await self._index_noted()
+                await self._index_behind()
                 if trio.current_time() >= sweep_at:
                     sweep_at = trio.current_time() + SWEEP_SECONDS
                     await self._sweep()
@@ -59,19 +59,19 @@ class Indexer:
             except Exception:
                 log.exception("background indexing failed")
 
-    async def _index_noted(self) -> None:
-        for conversation in list(self._noted):
-            await self._quiet()
-            last = self._noted.pop(conversation)
+    async def _index_behind(self) -> None:
+        for conversation in list(self._behind):
+            await self._until_quiet()
+            last = self._behind.pop(conversation)
             if not await self._catch_up(conversation, last, give_way=True):
-                self._noted.setdefault(conversation, last)
+                self._behind.setdefault(conversation, last)
 
     async def _sweep(self) -> None:
         while await threads.read(self._store.has_index_debris):
-            await self._quiet()
+            await self._until_quiet()
             await self._writer.commit(IndexSweep())
 
-    async def _quiet(self) -> None:
+    async def _until_quiet(self) -> None:
         while self._writer.idle_seconds < QUIET_SECONDS:  # noqa: ASYNC110 (an event would cost every append)
             await trio.sleep(QUIET_SECONDS)
 
@@ -83,7 +83,7 @@ class Indexer:
 
     async def _catch_up(self, conversation: int, last: int, *, give_way: bool) -> bool:
         """False if it stopped early: the conversation was edited meanwhile, or it gave way to other writes."""
-        async with self._turns.setdefault(conversation, trio.Lock()):
+        async with self._locks.setdefault(conversation, trio.Lock()):
             batches: Iterator[IndexBatch] = searcher.index_batches(self._store, conversation, last)
             while batch := await threads.search(lambda: next(batches, None)):
                 if not await self._writer.commit(batch):

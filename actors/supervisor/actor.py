@@ -1,6 +1,6 @@
 """The supervisor: starts, restarts and retires conversations. It never awaits one.
 
-Its backoff state is in `scheduler`, and the LLM slots and the breaker are in `gate`.
+Its backoff state is in `scheduler`, and the LLM request_slots and the breaker are in `gate`.
 """
 
 import itertools
@@ -30,9 +30,9 @@ _STARTS_PER_SWEEP = 128
 
 
 class Supervisor:
-    def __init__(self, services: Services, slots: int, outage: BreakerState) -> None:
+    def __init__(self, services: Services, request_slots: int, breaker: BreakerState) -> None:
         self.scheduler = Scheduler(
-            services.writer, services.monitor, slots, outage, wake=self._wake, breaker_opened=self._wake_busy
+            services.writer, services.monitor, request_slots, breaker, wake=self._wake, breaker_opened=self._wake_busy
         )
         self.live: OrderedDict[str, Mailbox] = OrderedDict()  # least recently used first
         self._services = services
@@ -40,18 +40,18 @@ class Supervisor:
         self._starts = 0
         self._stopping = False
         self._conversations: trio.Nursery
-        self._chores = trio.CancelScope()
+        self._background = trio.CancelScope()
         self._stopped = trio.Event()
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         async with trio.open_nursery() as self._conversations:
             task_status.started()
-            with self._chores:
-                async with trio.open_nursery() as chores:
-                    chores.start_soon(self.scheduler.run)
-                    chores.start_soon(self._find_backlog)
-                    chores.start_soon(self._services.indexer.run)
-                    chores.start_soon(self._services.sharing.maintain_files)
+            with self._background:
+                async with trio.open_nursery() as background:
+                    background.start_soon(self.scheduler.run)
+                    background.start_soon(self._find_backlog)
+                    background.start_soon(self._services.indexer.run)
+                    background.start_soon(self._services.sharing.maintain_files)
                     while True:
                         await trio.sleep(_SWEEP_SECONDS)
                         self._retire_unneeded()
@@ -60,7 +60,7 @@ class Supervisor:
     async def stop(self) -> None:
         """Each conversation finishes the request in hand, drops its job and exits."""
         self._stopping = True
-        self._chores.cancel()
+        self._background.cancel()
         for mailbox in self.live.values():
             mailbox.stopping = True
             mailbox.signal(Signal.WAKE)

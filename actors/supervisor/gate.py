@@ -19,16 +19,18 @@ from recentd.storage.records import BreakerNote, BreakerState
 
 @attrs.define(eq=False)
 class _Ticket:
-    explicit: bool
+    """One request's place in the queue."""
+
+    explicit: bool  # a `compact` waits for it
     granted: trio.Event = attrs.Factory(trio.Event)
-    failures_seen: int = 0  # `Gate.faults` when it was granted
+    faults_seen: int = 0  # how many faults the gate had counted when it was granted
 
 
 class Gate:
     def __init__(
         self,
         slots: int,
-        outage: BreakerState,
+        state: BreakerState,
         writer: Writer,
         monitor: Monitor,
         *,
@@ -36,7 +38,7 @@ class Gate:
         opened: Callable[[], None],
     ) -> None:
         self.slots = slots
-        self.outage = outage
+        self._state = state
         self.in_flight = 0
         self.successes = 0
         self._writer = writer
@@ -46,40 +48,40 @@ class Gate:
         self._faults = 0
         self._failed_at = 0.0
         self._probe: _Ticket | None = None
-        # Conversations take turns, a request each. One that is hurried goes first, once.
-        self._hurried: dict[str, deque[_Ticket]] = {}
+        # Conversations are served in rotation, one request each. An urgent one goes first, once.
+        self._urgent: dict[str, deque[_Ticket]] = {}
         self._queued: dict[str, deque[_Ticket]] = {}
 
     @property
     def healthy(self) -> bool:
-        return not self.outage.failures
+        return not self._state.failures
 
     @property
     def next_probe(self) -> float:
-        """An explicit `compact` need not sit out a long pause of ours, only one that the endpoint asked for."""
-        if any(tickets[0].explicit for tickets in self._hurried.values()):
-            soonest = max(self.outage.not_before, self._failed_at + backoff.FIRST_PAUSE)
-            return min(self.outage.retry_at, soonest)
-        return self.outage.retry_at
+        """When the next request may be tried. `compact` skips our own long pauses, but never a Retry-After."""
+        if any(tickets[0].explicit for tickets in self._urgent.values()):
+            soonest = max(self._state.not_before, self._failed_at + backoff.FIRST_PAUSE)
+            return min(self._state.retry_at, soonest)
+        return self._state.retry_at
 
     def breaker(self) -> Breaker:
-        outage = self.outage
-        retry_in = round(max(0.0, outage.retry_at - clock.now()), 3)
+        state = self._state
+        retry_in = round(max(0.0, state.retry_at - clock.now()), 3)
         if self.healthy:
             return Breaker("closed", 0, 0.0, None)
-        return Breaker("probing" if self._probe else "open", outage.failures, retry_in, outage.error)
+        return Breaker("probing" if self._probe else "open", state.failures, retry_in, state.error)
 
-    def hurry(self, name: str) -> bool:
-        """Moves a conversation's waiting requests ahead of the unhurried, if it has any."""
+    def prioritize(self, name: str) -> bool:
+        """Moves a conversation's waiting requests to the urgent queue. False if it has none."""
         if name in self._queued:
-            self._hurried[name] = self._queued.pop(name)
-        return name in self._hurried
+            self._urgent[name] = self._queued.pop(name)
+        return name in self._urgent
 
     @asynccontextmanager
-    async def slot(self, name: str, *, hurried: bool = False, explicit: bool = False) -> AsyncIterator[None]:
+    async def slot(self, name: str, *, urgent: bool = False, explicit: bool = False) -> AsyncIterator[None]:
         ticket = _Ticket(explicit)
-        line = self._hurried if name in self._hurried or (hurried and name not in self._queued) else self._queued
-        line.setdefault(name, deque()).append(ticket)
+        queue = self._urgent if name in self._urgent or (urgent and name not in self._queued) else self._queued
+        queue.setdefault(name, deque()).append(ticket)
         self._advance()
         try:
             await ticket.granted.wait()
@@ -89,7 +91,7 @@ class Gate:
             self._note_fault(ticket, fault)
             raise
         except Exception:
-            self._note_answer(ticket)  # it did answer, though not to this input's liking
+            self._note_answer(ticket)  # the endpoint works; the fault is this input's
             raise
         else:
             self.successes += 1
@@ -100,19 +102,19 @@ class Gate:
 
     def grant(self) -> None:
         """Hands out every free slot, or the one probe when it is due."""
-        while self.in_flight < self.slots and (line := self._hurried or self._queued):
-            name = next(iter(line))
+        while self.in_flight < self.slots and (queue := self._urgent or self._queued):
+            name = next(iter(queue))
             if not self.healthy:
                 if self._probe or clock.now() < self.next_probe:
                     return
-                name = next((each for each, tickets in line.items() if tickets[0].explicit), name)
-                self._probe = line[name][0]
-            tickets = line.pop(name)
+                name = next((each for each, tickets in queue.items() if tickets[0].explicit), name)
+                self._probe = queue[name][0]
+            tickets = queue.pop(name)
             ticket = tickets.popleft()
             if tickets:
                 self._queued[name] = tickets
             self.in_flight += 1
-            ticket.failures_seen = self._faults
+            ticket.faults_seen = self._faults
             ticket.granted.set()
 
     def _advance(self) -> None:
@@ -125,17 +127,17 @@ class Gate:
             self.in_flight -= 1
             self._probe = None if self._probe is ticket else self._probe
             return
-        line = self._hurried if name in self._hurried else self._queued
-        line[name].remove(ticket)
-        if not line[name]:
-            del line[name]
+        queue = self._urgent if name in self._urgent else self._queued
+        queue[name].remove(ticket)
+        if not queue[name]:
+            del queue[name]
 
     def _note_fault(self, ticket: _Ticket, fault: EndpointFault) -> None:
-        new = ticket.failures_seen == self._faults or self.healthy
+        new = ticket.faults_seen == self._faults or self.healthy
         self._faults += new
         self._failed_at = now = clock.now()
         self._set(
-            backoff.after_endpoint_fault(self.outage, str(fault), fault.retry_after, now, random.random(), new=new)
+            backoff.after_endpoint_fault(self._state, str(fault), fault.retry_after, now, random.random(), new=new)
         )
 
     def _note_answer(self, ticket: _Ticket) -> None:
@@ -143,39 +145,39 @@ class Gate:
         if ticket is self._probe:
             self._set(BreakerState())
 
-    def _set(self, outage: BreakerState) -> None:
-        was_healthy, self.outage = self.healthy, outage
-        self._writer.note("outage", BreakerNote(outage))
+    def _set(self, state: BreakerState) -> None:
+        was_healthy, self._state = self.healthy, state
+        self._writer.note("breaker", BreakerNote(state))
         if was_healthy != self.healthy:
-            self._monitor.publish("breaker", None, state=self.breaker().state, error=outage.error)
+            self._monitor.publish("breaker", None, state=self.breaker().state, error=state.error)
             self._changed()
             if was_healthy:
                 self._opened()
 
 
 @attrs.define
-class Access:
-    """One job's way through the gate, and how its requests fared."""
+class GateAccess:
+    """One job's use of the gate, with counts of its requests and of their answers."""
 
     _gate: Gate
     _name: str
     _explicit: bool  # a `compact` waits for the job
     requests: int = 0
     answers: int = 0
-    _hurried: bool = False
-    _jumped: bool = False
+    _urgent: bool = False
+    _went_first: bool = False
 
-    def hurry(self) -> None:
+    def prioritize(self) -> None:
         """The next request goes to the front of the queue. One that is running is kept."""
-        if not self._hurried:
-            self._hurried = True
-            self._jumped = self._gate.hurry(self._name)
+        if not self._urgent:
+            self._urgent = True
+            self._went_first = self._gate.prioritize(self._name)
 
     @asynccontextmanager
     async def slot(self) -> AsyncIterator[None]:
-        jump = (self._hurried and not self._jumped) or (self._explicit and not self._gate.healthy)
-        self._jumped = self._hurried
-        async with self._gate.slot(self._name, hurried=jump, explicit=self._explicit):
+        go_first = (self._urgent and not self._went_first) or (self._explicit and not self._gate.healthy)
+        self._went_first = self._urgent
+        async with self._gate.slot(self._name, urgent=go_first, explicit=self._explicit):
             self.requests += 1
             yield
             self.answers += 1
