@@ -8,6 +8,7 @@ MAX_CONTEXT_BYTES = 28 * MIB  # media cost few tokens, and Anthropic refuses a r
 MAX_PAGE_BYTES = 8 * MIB  # a page of history ends with the message that passes this
 MAX_PAGE_ITEMS = 10_000
 MAX_BATCH_MESSAGES = 1_000_000
+MAX_MESSAGE_VALUES = 300_000  # items of all the maps and arrays in one message
 MAX_NESTING = 100
 MAX_NAME_CHARS = 1_000
 MAX_KEY_CHARS = 1_000

@@ -11,11 +11,10 @@ from msgspec import Meta, Raw
 from recentd.actors.compaction.rounds import Item, item_of, unpack
 from recentd.actors.compaction.tokens import count_message
 from recentd.protocol.errors import BadRequest, TooLarge
-from recentd.protocol.limits import MAX_MESSAGE_BYTES, MAX_NESTING
+from recentd.protocol.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, MAX_NESTING
 from recentd.protocol.messages import Message, read
 from recentd.storage.records import Entry
 
-MAX_MESSAGE_VALUES = 300_000
 _MAX_TIME_CHARS = 64
 _CONTAINER_MARKS = frozenset({*range(0x80, 0xA0), *range(0xDC, 0xE0)})  # how msgpack begins a map or an array
 _FEW = Meta(max_length=MAX_MESSAGE_VALUES)

@@ -11,7 +11,8 @@ from msgspec import Struct
 
 from recentd.actors.config import Config, StartupError
 from recentd.actors.llm.endpoint import Endpoint
-from recentd.actors.llm.errors import BadRequest, EndpointFault, fault_of
+from recentd.actors.llm.error_replies import fault_of
+from recentd.actors.llm.errors import BadRequest, EndpointFault
 from recentd.actors.llm.provider import Completion, Ending, Provider
 from recentd.protocol.replies import Usage
 

@@ -9,7 +9,8 @@ import httpx
 import msgspec
 
 from recentd.actors.config import StartupError
-from recentd.actors.llm.errors import EndpointFault, error_in, fault_of
+from recentd.actors.llm.error_replies import error_in, fault_of
+from recentd.actors.llm.errors import EndpointFault
 from recentd.actors.llm.exchange import Connection
 
 # A reply may have this much for each token that was asked for: JSON escapes, and reasoning that is sent twice.

@@ -6,7 +6,8 @@ from typing import Any
 import httpx
 import trio
 
-from recentd.actors.llm.errors import EndpointFault, fault_of
+from recentd.actors.llm.error_replies import fault_of
+from recentd.actors.llm.errors import EndpointFault
 
 _CONNECT_SECONDS = 10.0
 # httpx parses all that one read gave it before it lets another task run, and headers only once it has them all.

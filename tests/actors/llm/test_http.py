@@ -13,7 +13,8 @@ import trio
 
 from recentd.actors.config import Config, StartupError
 from recentd.actors.llm.apis import open_provider
-from recentd.actors.llm.errors import BadRequest, EndpointFault, InputFault, SummaryError, TooLong, retry_after
+from recentd.actors.llm.error_replies import retry_after
+from recentd.actors.llm.errors import BadRequest, EndpointFault, InputFault, SummaryError, TooLong
 from recentd.actors.summarizer import model, open_summarizer
 from recentd.protocol.replies import Usage
 from recentd.scripts.fake_llm import FakeLLM, Reply
