@@ -22,6 +22,7 @@ from recentd.actors.compaction.tokens import clip, count
 from recentd.protocol.messages import read_packed
 from recentd.protocol.messages.text import in_order, speaker
 from recentd.protocol.messages.unfolding import unfolded
+from recentd.protocol.unspaced import UNSPACED
 from recentd.storage.records import Entry
 
 # How much of a text is read, from its two ends.
@@ -40,9 +41,8 @@ _REPEATED = 0.15  # what is left of a sentence whose terms have all been chosen 
 _RESERVED = 1 / 4  # of the room is for new messages, however good the old lines are
 _MISSES = 6  # sentences that did not fit, after which the room counts as full
 
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_UNSPACED_PAIRS = re.compile(f"[{_UNSPACED}]{{2}}")
-_NOT_A_WORD = re.compile(f"[{_UNSPACED}\u00a0-\u00bf\u2000-\u303f\uff00-\uff20\U0001f000-\U0001faff\ufe0f]+")
+_UNSPACED_PAIRS = re.compile(f"[{UNSPACED}]{{2}}")
+_NOT_A_WORD = re.compile(f"[{UNSPACED}\u00a0-\u00bf\u2000-\u303f\u30fb\uff00-\uff20\U0001f000-\U0001faff\ufe0f]+")
 _FULL_STOP = re.compile(r"\. (?<!\b\w\. )(?<!\b[DMS][rst]\. )(?<!\bMrs\. )(?<!\bvs\. )(?<!\bNo\. )")
 _OTHER_STOP = re.compile("[。！？।؟]+[”’」』》）]?")
 _PIECE = re.compile(rf".{{1,{_SENTENCE_CHARS}}}(?:[ ，、]|$)|.{{{_SENTENCE_CHARS}}}")

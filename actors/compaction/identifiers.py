@@ -5,13 +5,14 @@ import re
 
 import msgspec
 
+from recentd.protocol.unspaced import HANGUL, UNSPACED
+
 MAX_CHARS = 200
 MAX_JSON_CHARS = 256 * 1024
 _REMEMBERED = 8_192  # work on code names the same things again and again
 
 # Scripts without spaces end an identifier, except inside a path.
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_LETTER = rf"[^\W{_UNSPACED}]"
+_LETTER = rf"[^\W{UNSPACED}{HANGUL}]"
 _CANDIDATE = re.compile(
     rf"""
     [a-z]{{2,12}}+://[^\s<>"'`()\[\]{{}}|\\\u3000-\u303f\uff00-\uffef]++

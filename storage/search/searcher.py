@@ -62,7 +62,7 @@ def recall(
             if entry.tokens > max_tokens // 2:
                 kept_tokens = max_tokens // 3
                 chars = max(len(text) * kept_tokens // entry.tokens, kept_tokens)
-                cut = partial(snippet, terms=ranking.terms, chars=chars, marker=marker(seq))
+                cut = partial(snippet, terms=ranking.terms, size=chars, marker=marker(seq))
                 entry = Entry(seq, entry.time, kept_tokens, encode(shortened(decode(entry.message), cut)))
             found.append(entry)
             tokens += entry.tokens

@@ -10,6 +10,7 @@ from itertools import pairwise
 
 import Stemmer  # type: ignore[import-not-found, unused-ignore]
 
+from recentd.protocol.unspaced import HAN, HANGUL, UNSPACED
 from recentd.storage.search.english import BASE_FORMS
 
 _RULES = 3  # raise it with any change, here or elsewhere, to the terms that a message gets
@@ -24,11 +25,8 @@ _CACHED_CHARS = 40
 _PIECE_CHARS = 4_096
 _OVERLAP = 2 * _MAX_WORD_CHARS  # so that a word cut at the end of one piece is whole in the next
 
-# Scripts that put no spaces around words: Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
-_UNSPACED = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_UNSPACED += "\U00020000-\U0003ffff"
-_RUN = re.compile(f"[{_UNSPACED}]+")
-_WORDLIKE = re.compile("[\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]")  # one of these can be a word
+_RUN = re.compile(f"[{UNSPACED}{HANGUL}]+")
+_WORDLIKE = re.compile(f"[{HAN}{HANGUL}]")  # one of these can be a word
 _EMOJI = re.compile("[\u2600-\u27bf\U0001f300-\U0001faff]")
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f]")
 # Normalising sorts a run of combining marks in quadratic time, so runs are broken at the 30 that UAX #15 allows.
