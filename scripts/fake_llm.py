@@ -13,7 +13,6 @@
 
 import asyncio
 import contextlib
-import re
 import socket
 import threading
 from collections import deque
@@ -22,6 +21,7 @@ from typing import Self, cast
 from urllib.parse import urlsplit
 
 import click
+import h11
 import msgspec
 from msgspec import Struct
 
@@ -32,7 +32,6 @@ __all__ = ["FakeLLM", "Received", "Reply", "ToolCall"]
 
 Behaviour = Reply | Kind | Callable[[Received], Reply]
 
-_CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 _TRICKLE_SECONDS = 0.05
 
 
@@ -129,18 +128,18 @@ class FakeLLM:
                 connection.transport.abort()
             await asyncio.sleep(0)
 
-    def _handle(self, connection: "_Connection", head: bytes, body: bytes) -> None:
-        path = urlsplit(head.split(b" ", 2)[1]).path
+    def _handle(self, connection: "_Connection", head: h11.Request, body: bytes) -> None:
+        path = urlsplit(head.target).path
         try:
             if path == b"/control":
                 self._control(msgspec.json.decode(body or b"{}", type=Control))
-                connection.transport.write(http_reply(200, self.counters()))
+                connection.send(*http_reply(200, self.counters()))
             elif path in (b"/v1/chat/completions", b"/v1/messages") or path.startswith(b"/openai/deployments/"):
                 self._complete(connection, parse_request(self.count + 1, head, body, exact=self._record))
             else:
-                connection.transport.write(http_reply(404, {"error": {"message": "no such path"}}))
+                connection.send(*http_reply(404, {"error": {"message": "no such path"}}))
         except msgspec.DecodeError as error:
-            connection.transport.write(http_reply(400, {"error": {"message": str(error)}}))
+            connection.send(*http_reply(400, {"error": {"message": str(error)}}))
 
     def _control(self, control: Control) -> None:
         self.default = control.default or self.default
@@ -185,11 +184,13 @@ class FakeLLM:
 
 
 class _Connection(asyncio.Protocol):
-    """Just enough HTTP/1.1: keep-alive, and bodies with a Content-Length."""
+    """One client's connection. h11 parses and writes the HTTP."""
 
     def __init__(self, llm: FakeLLM) -> None:
         self._llm = llm
-        self._buffer = b""
+        self._http = h11.Connection(h11.SERVER)
+        self._head: h11.Request
+        self._body: list[bytes] = []
         self.request: Received | None = None  # the one that is not answered yet
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -202,34 +203,57 @@ class _Connection(asyncio.Protocol):
         self._llm._finish(self, dropped=True)
 
     def data_received(self, data: bytes) -> None:
-        self._buffer += data
-        head, blank, body = self._buffer.partition(b"\r\n\r\n")
-        length = _CONTENT_LENGTH.search(head)
-        if blank and len(body) >= (int(length[1]) if length else 0):
-            self._buffer = b""
-            self._llm._handle(self, head, body)
+        self._http.receive_data(data)
+        self._read_request()
+
+    def _read_request(self) -> None:
+        try:
+            while (event := self._http.next_event()) not in (h11.NEED_DATA, h11.PAUSED):
+                if isinstance(event, h11.Request):
+                    self._head, self._body = event, []
+                elif isinstance(event, h11.Data):
+                    self._body.append(event.data)
+                else:
+                    self._llm._handle(self, self._head, b"".join(self._body))
+                    return
+        except h11.RemoteProtocolError:
+            self.transport.close()
+
+    def send(self, head: h11.Response, body: bytes) -> None:
+        self._write(head, h11.Data(body), h11.EndOfMessage())
+
+    def _write(self, *events: h11.Event) -> None:
+        self.transport.write(b"".join(self._http.send(event) or b"" for event in events))
+        if self._http.our_state is h11.MUST_CLOSE:
+            self.transport.close()
+        elif self._http.our_state is h11.DONE:
+            self._http.start_next_cycle()
+            if self._http.trailing_data[0]:  # the client has already sent its next request
+                asyncio.get_running_loop().call_soon(self._read_request)
 
     def answer(self, reply: Reply) -> None:
         if not self.request or reply.kind == "hang":
             return
-        response = respond(self.request, reply)
+        head, body = respond(self.request, reply)
         if reply.kind == "trickle":
-            body_start = response.index(b"\r\n\r\n") + 4
-            self.transport.write(response[:body_start])
-            self._trickle(response[body_start:])
+            self._write(head)
+            self._trickle(body)
             return
         self._llm._finish(self, dropped=False)
         if reply.kind == "disconnect":
             self.transport.abort()
         else:
-            self.transport.write(response)
+            self.send(head, body)
 
     def _trickle(self, rest: bytes) -> None:
-        if self.request and rest:
-            self.transport.write(rest[:1])
+        if not self.request:
+            return
+        if rest:
+            self._write(h11.Data(rest[:1]))
             asyncio.get_running_loop().call_later(_TRICKLE_SECONDS, self._trickle, rest[1:])
         else:
             self._llm._finish(self, dropped=False)
+            self._write(h11.EndOfMessage())
 
 
 @click.command()

@@ -5,6 +5,7 @@ import itertools
 import re
 from typing import Any, Literal
 
+import h11
 import msgspec
 from msgspec import Struct
 
@@ -67,19 +68,15 @@ class Reply(Struct, frozen=True, forbid_unknown_fields=True):
 class Received(Struct):
     number: int  # from 1
     api: Literal["openai", "anthropic"]
-    head: bytes  # the request line and headers
+    head: bytes  # the request line
+    headers: dict[str, str]  # with names in lower case
     body: dict[str, Any]
     prompt: str  # the text of the system prompt and all messages
     tokens: int
     dropped: bool = False  # the client hung up before the whole reply
 
-    @property
-    def headers(self) -> dict[str, str]:
-        lines = (line.partition(":") for line in self.head.decode("latin-1").split("\r\n")[1:])
-        return {name.lower(): value.strip() for name, _, value in lines}
 
-
-def parse_request(number: int, head: bytes, content: bytes, *, exact: bool) -> Received:
+def parse_request(number: int, head: h11.Request, content: bytes, *, exact: bool) -> Received:
     body = msgspec.json.decode(content, type=dict[str, Any])
     contents = [body.get("system"), *(message.get("content") for message in body.get("messages", ()))]
     texts = [text if isinstance(text, str) else msgspec.json.encode(text).decode() for text in contents if text]
@@ -89,11 +86,14 @@ def parse_request(number: int, head: bytes, content: bytes, *, exact: bool) -> R
     else:  # from a sample, as counting it all would cost more than everything else here
         sample = "".join([prompt[at : at + 50] for at in range(0, len(prompt), len(prompt) // 8)])
         tokens = count(sample) * len(prompt) // len(sample)
-    anthropic = head.startswith(b"POST /v1/messages")
-    return Received(number, "anthropic" if anthropic else "openai", head, body, prompt, tokens + 4 * len(texts) + 3)
+    anthropic = head.target.startswith(b"/v1/messages")
+    line = b"%s %s HTTP/%s" % (head.method, head.target, head.http_version)
+    headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
+    tokens += 4 * len(texts) + 3
+    return Received(number, "anthropic" if anthropic else "openai", line, headers, body, prompt, tokens)
 
 
-def respond(request: Received, reply: Reply) -> bytes:
+def respond(request: Received, reply: Reply) -> tuple[h11.Response, bytes]:
     kind = "overflow" if reply.window and request.tokens > reply.window else reply.kind
     body: dict[str, Any]
     if kind in _ERRORS:
@@ -108,11 +108,10 @@ def respond(request: Received, reply: Reply) -> bytes:
     return http_reply(reply.status or status, body if reply.body is None else reply.body, headers)
 
 
-def http_reply(status: int, body: Any, headers: dict[str, str] | None = None) -> bytes:
+def http_reply(status: int, body: Any, headers: dict[str, str] | None = None) -> tuple[h11.Response, bytes]:
     content = body.encode() if isinstance(body, str) else msgspec.json.encode(body)
-    extra = "".join(f"{name}: {value}\r\n" for name, value in (headers or {}).items())
-    head = f"HTTP/1.1 {status} \r\ncontent-type: application/json\r\ncontent-length: {len(content)}\r\n{extra}\r\n"
-    return head.encode() + content
+    fields = {"content-type": "application/json", "content-length": str(len(content)), **(headers or {})}
+    return h11.Response(status_code=status, headers=list(fields.items())), content
 
 
 def _text(request: Received, reply: Reply) -> str:
