@@ -12,13 +12,11 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, SystemMessage, ToolMessage, convert_to_messages
 
+from recentd.protocol.adapters.langchain_fields import CALL_BLOCKS, chat_message, without_call_blocks
 from recentd.protocol.client.packing import pack_messages
 from recentd.protocol.messages import Message
 from recentd.protocol.messages.editing import comparable
 from recentd.protocol.messages.reading import part_type
-
-# Blocks that repeat what `tool_calls` says, in a provider's own form.
-_CALL_BLOCKS = frozenset({"tool_use", "tool_call", "function_call", "custom_tool_call", "invalid_tool_call"})
 
 
 class Translation:
@@ -52,34 +50,28 @@ def following(last: Message, seq: int, originals: Sequence[BaseMessage]) -> list
 
 
 def _to_chat(original: BaseMessage) -> Message:
-    message: Message = {"role": "user", "content": original.content}
-    if original.name:
-        message["name"] = original.name
-    if original.type in ("human", "HumanMessageChunk"):  # pydantic's isinstance is slow
-        return message
-    if isinstance(original, AIMessage):
-        message["role"] = "assistant"
+    role = _role(original)
+    message = chat_message(role, vars(original))
+    if role == "assistant" and isinstance(original, AIMessage):
         if isinstance(original.content, list):
-            message["content"] = [_signed(block) for block in original.content if part_type(block) not in _CALL_BLOCKS]
-        calls = [(call["id"], call["name"], _to_json(call["args"])) for call in original.tool_calls]
-        calls += [(call["id"], call["name"] or "", call["args"] or "") for call in original.invalid_tool_calls]
-        if calls:
-            message["tool_calls"] = [
-                {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
-                for id, name, arguments in calls
-            ]
+            message["content"] = [_signed(block) for block in without_call_blocks(original.content)]
         if reasoning := original.additional_kwargs.get("reasoning_content"):
             message["reasoning_content"] = reasoning
-    elif isinstance(original, ToolMessage):
-        message |= {"role": "tool", "tool_call_id": original.tool_call_id}
-    elif isinstance(original, SystemMessage):
-        message["role"] = "system"
-    elif isinstance(original, ChatMessage) and original.role in ("system", "developer", "assistant"):
-        message["role"] = original.role
     return message
 
 
-_to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
+def _role(original: BaseMessage) -> str:
+    if original.type in ("human", "HumanMessageChunk"):  # pydantic's isinstance is slow
+        return "user"
+    if isinstance(original, AIMessage):
+        return "assistant"
+    if isinstance(original, ToolMessage):
+        return "tool"
+    if isinstance(original, SystemMessage):
+        return "system"
+    if isinstance(original, ChatMessage) and original.role in ("system", "developer", "assistant"):
+        return original.role
+    return "user"
 
 
 def _signed(block: Any) -> Any:
@@ -109,5 +101,5 @@ def _edited(original: BaseMessage, sent: Message, fitted: Message) -> BaseMessag
         shown = [_signed(block) for block in original.content]
         content = [original.content[shown.index(block)] if block in shown else block for block in content]
         # Changed calls lose their blocks; each provider's package writes those anew from `tool_calls`.
-        content += [block for block in original.content if same_calls and part_type(block) in _CALL_BLOCKS]
+        content += [block for block in original.content if same_calls and part_type(block) in CALL_BLOCKS]
     return original.model_copy(update=update | {"content": content})

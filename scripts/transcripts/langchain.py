@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from recentd.protocol.adapters.langchain_fields import chat_message, without_call_blocks
 from recentd.protocol.errors import BadRequest
 from recentd.protocol.messages import Call, Message, read
 from recentd.protocol.messages.reading import part_type
@@ -29,13 +30,11 @@ def to_message(entry: Entry) -> Message:
     role = _ROLES[entry["type"]] or data.get("role")
     if role is None:
         raise BadRequest("an entry of type `chat` needs `data.role`")
-    message = {"role": role, "content": data["content"]}
-    if role == "tool":
-        message["tool_call_id"] = data.get("tool_call_id")
-    elif data.get("name"):
-        message["name"] = data["name"]
     if role == "assistant":
-        message |= _assistant_fields(data)
+        return _assistant_message(data)
+    message = chat_message(role, data)
+    if role == "tool":
+        message.pop("name", None)
     return message
 
 
@@ -58,31 +57,18 @@ def to_entries(message: Message) -> list[Entry]:
     return [*entries, {"type": _TYPES[reading.role], "data": data}]
 
 
-def _assistant_fields(data: dict[str, Any]) -> dict[str, Any]:
-    calls = [_chat_call(call) for field in ("tool_calls", "invalid_tool_calls") for call in _calls(data, field)]
-    if not calls:
+def _assistant_message(data: dict[str, Any]) -> Message:
+    for field in ("tool_calls", "invalid_tool_calls"):
+        calls = data.get(field) or []
+        if not isinstance(calls, list) or not all(isinstance(call, dict) and "name" in call for call in calls):
+            raise BadRequest(f"`{field}` must be a list of objects with `name`, `args` and `id`")
+    message = chat_message("assistant", data)
+    if "tool_calls" in message:
+        message["content"] = without_call_blocks(data["content"]) or None
+    elif isinstance(raw := data.get("additional_kwargs"), dict):
         # Before it had `tool_calls`, LangChain kept the provider's own fields.
-        raw = data.get("additional_kwargs")
-        fields = ("tool_calls", "function_call", "refusal") if isinstance(raw, dict) else ()
-        return {field: data["additional_kwargs"][field] for field in fields if data["additional_kwargs"].get(field)}
-    content = data["content"]
-    if isinstance(content, list):
-        # LangChain lists each call twice: among the provider's blocks, and in `tool_calls`.
-        content = [part for part in content if part_type(part) not in ("tool_use", "tool_call", "function_call")]
-    return {"content": content or None, "tool_calls": calls}
-
-
-def _calls(data: dict[str, Any], field: str) -> list[dict[str, Any]]:
-    calls = data.get(field) or []
-    if not isinstance(calls, list) or not all(isinstance(call, dict) and "name" in call for call in calls):
-        raise BadRequest(f"`{field}` must be a list of objects with `name`, `args` and `id`")
-    return calls
-
-
-def _chat_call(call: dict[str, Any]) -> dict[str, Any]:
-    args = call.get("args")
-    arguments = args if isinstance(args, str) else json.dumps(args or {}, ensure_ascii=False)
-    return {"id": call.get("id"), "type": "function", "function": {"name": call["name"], "arguments": arguments}}
+        message |= {field: raw[field] for field in ("tool_calls", "function_call", "refusal") if raw.get(field)}
+    return message
 
 
 def _call_entry(call: Call) -> tuple[str, dict[str, Any]]:
