@@ -39,8 +39,8 @@ SECTIONS = {
     "Measure": {
         "replay": ("cli.replay", "Play transcripts as an application would."),
         "quality": ("bench.quality.command", "Measure what survives compaction."),
-        "loadtest": ("bench.command", "Measure throughput and latency."),
-        "compare": ("bench.command", "Compare the daemon with a baseline."),
+        "loadtest": ("bench.loadtest.command", "Measure throughput and latency."),
+        "compare": ("bench.compare.command", "Compare the daemon with a baseline."),
     },
 }
 MODULES = {name: module for section in SECTIONS.values() for name, (module, _) in section.items()}

@@ -23,7 +23,8 @@ from recentd.scripts.bench.compare.driver import Load, Sample, drive, prepare_pr
 from recentd.scripts.bench.compare.figures import Figure, Unit
 from recentd.scripts.bench.compare.sides import BUDGET, PACKAGES, RECENTD, REDIS, SETUPS, Place
 from recentd.scripts.bench.corpus import Corpus
-from recentd.scripts.bench.rig import PREFIX, Model, in_turns, quantity
+from recentd.scripts.bench.environment import PREFIX, Model, in_turns
+from recentd.scripts.bench.numbers import quantity
 from recentd.scripts.testing.process import PATIENCE, DaemonProcess
 
 T = TypeVar("T")

@@ -14,7 +14,8 @@ import attrs
 from recentd.protocol.client.blocking import finish
 from recentd.scripts.bench.compare.sides import SETUPS, Place, Side
 from recentd.scripts.bench.corpus import Corpus, head_start
-from recentd.scripts.bench.rig import cpu_seconds, percentile
+from recentd.scripts.bench.environment import cpu_seconds
+from recentd.scripts.bench.numbers import percentile
 
 
 @attrs.frozen(kw_only=True)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from recentd.scripts.bench.rig import quantity
+from recentd.scripts.bench.numbers import quantity
 
 Unit = Literal["x", "%", "ms", "s", "MB", "turns/s"]
 

@@ -8,7 +8,7 @@ import attrs
 
 from recentd.protocol import Client, Conversation
 from recentd.scripts.bench.compare.bench import Bench
-from recentd.scripts.bench.rig import PREFIX
+from recentd.scripts.bench.environment import PREFIX
 
 LONG = f"{PREFIX}long"
 _BATCH_TURNS = 1_000

@@ -13,7 +13,8 @@ from recentd.scripts.bench.compare.bench import CONVERSATIONS, Bench, Trial
 from recentd.scripts.bench.compare.figures import Figure
 from recentd.scripts.bench.compare.long_store import LONG, long_store, query
 from recentd.scripts.bench.compare.speed import PACE
-from recentd.scripts.bench.rig import MEGABYTE, PREFIX, quantity
+from recentd.scripts.bench.environment import PREFIX
+from recentd.scripts.bench.numbers import MEGABYTE, quantity
 from recentd.scripts.cli.restoring import Restorer, Stopped
 from recentd.scripts.cli.text import counted
 from recentd.scripts.transcripts import Transcript

@@ -7,7 +7,8 @@ from recentd.protocol import Client, Conversation, TooLarge
 from recentd.scripts.bench.compare.bench import Bench
 from recentd.scripts.bench.compare.figures import Figure
 from recentd.scripts.bench.compare.long_store import LONG, long_store, query, timed
-from recentd.scripts.bench.rig import PREFIX, quantity
+from recentd.scripts.bench.environment import PREFIX
+from recentd.scripts.bench.numbers import quantity
 
 _SMALL_TURNS = 50
 _MOST_REPEATS = 9

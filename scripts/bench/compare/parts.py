@@ -12,7 +12,8 @@ from recentd.scripts.bench.compare import neighbours, ops, size, speed
 from recentd.scripts.bench.compare.bench import Bench, versions
 from recentd.scripts.bench.compare.figures import Figure
 from recentd.scripts.bench.corpus import sized
-from recentd.scripts.bench.rig import borrowed_database, describe, machine, model_process, quantity
+from recentd.scripts.bench.environment import borrowed_database, describe, machine, model_process
+from recentd.scripts.bench.numbers import quantity
 from recentd.scripts.cli.terminal import Cell, display, progress, table
 from recentd.scripts.cli.text import counted, one_line
 

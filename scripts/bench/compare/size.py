@@ -22,7 +22,8 @@ from recentd.scripts.bench.compare.bench import (
 from recentd.scripts.bench.compare.figures import Figure
 from recentd.scripts.bench.compare.long_store import LONG, long_store, query, timed
 from recentd.scripts.bench.compare.sides import BUDGET
-from recentd.scripts.bench.rig import MEGABYTE, PREFIX
+from recentd.scripts.bench.environment import PREFIX
+from recentd.scripts.bench.numbers import MEGABYTE
 
 _LARGE_BUDGET = 128_000
 _FULL_TURNS = 22  # three quarters of the budget: with one more, a window is about to step

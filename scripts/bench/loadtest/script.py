@@ -4,7 +4,7 @@ import attrs
 
 from recentd.protocol.messages import Message
 from recentd.scripts.bench.corpus import Corpus, Turn
-from recentd.scripts.bench.rig import PREFIX
+from recentd.scripts.bench.environment import PREFIX
 
 PINNED_SEQ = 3
 _MENTION_EVERY = 40  # turns: longer than a window of 8,000 holds, so the path has to survive outside it

@@ -12,9 +12,10 @@ import click
 import psutil
 from msgspec import Struct
 
+from recentd.scripts.bench.environment import Model
 from recentd.scripts.bench.loadtest.promises import Interruption
 from recentd.scripts.bench.loadtest.scenario import BreakerState, Burst, Fault, Kill, Scenario, Slow
-from recentd.scripts.bench.rig import MEGABYTE, Model
+from recentd.scripts.bench.numbers import MEGABYTE
 from recentd.scripts.testing.process import PATIENCE, DaemonProcess
 
 

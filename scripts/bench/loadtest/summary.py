@@ -2,9 +2,10 @@
 
 from rich.text import Text
 
+from recentd.scripts.bench.environment import describe
 from recentd.scripts.bench.loadtest.play import Result
 from recentd.scripts.bench.loadtest.scenario import Scenario
-from recentd.scripts.bench.rig import describe, quantity
+from recentd.scripts.bench.numbers import quantity
 from recentd.scripts.cli.terminal import Cell, display, fields, table
 from recentd.scripts.cli.text import counted, one_line
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import attrs
 from msgspec import Struct
 
-from recentd.scripts.bench.rig import percentile
+from recentd.scripts.bench.numbers import percentile
 
 _SLICES = 120
 _SHORTEST_SLICE = 0.25

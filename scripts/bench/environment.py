@@ -1,4 +1,4 @@
-"""What stands around a measurement: the fake model's process, the user's database, and the machine."""
+"""What a benchmark runs on: the fake model's process, the user's database, and the machine."""
 
 import asyncio
 import os
@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -26,7 +26,6 @@ from recentd.storage.backends import open_store
 from recentd.storage.store import CannotOpen
 
 SUMMARY_TOKENS = 500
-MEGABYTE = 1_000_000
 PREFIX = "loadtest-"  # of every conversation that a measurement makes
 _AT_ONCE = 64
 
@@ -97,15 +96,6 @@ async def in_turns(count: int, work: Callable[[int], Awaitable[object]]) -> None
     finally:
         for each in workers:
             each.cancel()
-
-
-def quantity(value: float, unit: str) -> str:
-    number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-    return number + (unit if unit in ("x", "%") else f" {unit}")
-
-
-def percentile(ordered: Sequence[float], share: float) -> float:
-    return ordered[min(len(ordered) - 1, int(share * len(ordered)))]
 
 
 def cpu_seconds(pid: int) -> float:
