@@ -13,6 +13,7 @@ import click
 from recentd.protocol import CannotFit, Client, Conversation, NotFound, Policy, Unavailable
 from recentd.protocol.limits import MAX_NAME_CHARS
 from recentd.protocol.policy import MAX_BUDGET, MIN_BUDGET
+from recentd.scripts.bench.numbers import percentile
 from recentd.scripts.cli.connect import json_option, socket_option
 from recentd.scripts.cli.playing import play
 from recentd.scripts.cli.terminal import display, fields, progress
@@ -146,7 +147,7 @@ def _spread(values: list[float] | list[int]) -> dict[str, float] | None:
     ordered = sorted(values)
     if not ordered:
         return None
-    return {"median": statistics.median_low(ordered), "p99": ordered[len(ordered) * 99 // 100], "max": ordered[-1]}
+    return {"median": statistics.median_low(ordered), "p99": percentile(ordered, 0.99), "max": ordered[-1]}
 
 
 def _lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -12,6 +12,7 @@ from itertools import accumulate
 from msgspec import Struct
 
 from recentd.protocol import Client, Conversation
+from recentd.scripts.bench.numbers import percentile
 from recentd.scripts.bench.quality.measure import scratch_conversation
 
 SMALL = 600
@@ -59,7 +60,7 @@ def measure_search(client: Client, messages: int, progress: Callable[[str], None
         timings = []
         for size, choices in chats.items():
             seconds = [_timed(language.random.choice(choices), language) for _ in range(_QUERIES)]
-            p95 = statistics.quantiles(seconds, n=20)[-1]
+            p95 = percentile(sorted(seconds), 0.95)
             timings.append(Timing(size, statistics.median(first[size]), statistics.median(seconds), p95))
         progress("Cleaning up")
     return timings
