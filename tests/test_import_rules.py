@@ -27,6 +27,12 @@ def imports(folder):
     return found
 
 
+def loaded_by(statement):
+    """The modules that a new interpreter has loaded after the statement."""
+    code = f"import sys; {statement}; print(*sys.modules)"
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+
+
 @pytest.mark.parametrize(
     ("folder", "allowed"),
     [
@@ -54,7 +60,16 @@ def test_compaction_has_no_trio_no_io_and_no_clock():
     ] == []
 
 
+def test_servers_reach_the_actors_only_through_the_router():
+    allowed = {"servers", "router", "runtime", "config"}
+    found = [(file, name) for file, name in imports("actors/servers") if name.startswith("recentd.actors.")]
+    assert [(file, name) for file, name in found if name.split(".")[2] not in allowed] == []
+
+
+def test_reading_transcripts_needs_no_langchain():
+    assert [name for name in loaded_by("import recentd.scripts.transcripts") if name.startswith("langchain")] == []
+
+
 def test_importing_the_client_loads_nothing_of_the_daemon():
-    code = "import sys; from recentd.protocol import AsyncClient, Client; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    loaded = loaded_by("from recentd.protocol import AsyncClient, Client")
     assert {"tiktoken", "httpx", "trio", "recentd.actors", "recentd.storage"} & set(loaded) == set()
