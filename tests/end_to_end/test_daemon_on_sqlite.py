@@ -13,7 +13,8 @@ from recentd.actors.config import StartupError
 from recentd.protocol import Client
 from recentd.protocol.errors import StorageFailed
 from recentd.scripts.testing.process import DaemonProcess
-from tests.support.daemons import dialogue, recent_json, say, stored, traces
+from tests.support.daemons import dialogue, recent_json, say, traces
+from tests.support.talking import history
 from tests.support.waiting import eventually
 
 
@@ -63,7 +64,7 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers(small_disk):
                         break
             assert refusals == 20
             assert acknowledged
-            assert stored(chat) == acknowledged
+            assert history(chat) == acknowledged
             assert chat.context(wait=0).messages[-1] == acknowledged[-1]
             assert [hit.seq for hit in chat.search("note0")] == [1]
 
@@ -71,7 +72,7 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers(small_disk):
         eventually(lambda: (recent_json(daemon, "c") or [None])[-1] == message)
         daemon.kill()
         daemon.start()
-        assert stored(chat) == [*acknowledged, message]
+        assert history(chat) == [*acknowledged, message]
 
 
 def test_a_damaged_or_newer_database_stops_the_start_with_one_line(start_daemon):
@@ -114,7 +115,7 @@ def test_odd_names_are_kept_apart_and_inside_the_folder(daemon, client, name):
         client.conversation(odd).close()
     assert client.list(name) == sorted(names[:-3])
     for odd in names:
-        assert stored(client.conversation(odd)) == recent_json(daemon, odd) == [say(odd)]
+        assert history(client.conversation(odd)) == recent_json(daemon, odd) == [say(odd)]
         client.conversation(odd).delete()
     assert traces(daemon, name) == []
 

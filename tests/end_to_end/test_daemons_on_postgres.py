@@ -21,8 +21,9 @@ from recentd.protocol import Client
 from recentd.protocol.errors import Conflict, Unavailable
 from recentd.scripts.fake_llm import FakeLLM, Reply
 from recentd.scripts.testing.process import DaemonProcess
-from tests.support.daemons import dialogue, recent_json, say, stored, traces
+from tests.support.daemons import dialogue, recent_json, say, traces
 from tests.support.postgres import PASSWORD
+from tests.support.talking import history
 from tests.support.waiting import eventually
 
 
@@ -79,7 +80,7 @@ def test_every_op_through_one_daemon_shows_through_the_others(cluster, chats, na
     assert b.append(messages[:10], key="k") == c.append(messages[:10], key="k") == 10
     with pytest.raises(Conflict):
         a.append(messages[:9], key="k")
-    assert a.turn(messages[10:]).messages == stored(b) == messages
+    assert a.turn(messages[10:]).messages == history(b) == messages
     assert [hit.seq for hit in c.search("walrus")] == [30]
 
     c.pin(4)
@@ -91,7 +92,7 @@ def test_every_op_through_one_daemon_shows_through_the_others(cluster, chats, na
     assert b.status().pins == []
 
     c.fork(name + "-fork", seq=6)
-    assert stored(cluster.clients[0].conversation(name + "-fork")) == messages[:6]
+    assert history(cluster.clients[0].conversation(name + "-fork")) == messages[:6]
     b.rewind(8)
     assert (a.context().messages, c.search("walrus")) == (messages[:8], [])
     edited = [*messages[:7], say("Another reply.", "assistant")]
@@ -104,7 +105,7 @@ def test_every_op_through_one_daemon_shows_through_the_others(cluster, chats, na
     c.delete()
     assert (b.context().messages, cluster.clients[0].list(name)) == ([], [name + "-fork"])
     assert b.append(say("Anew.")) == 1
-    assert stored(a) == [say("Anew.")]
+    assert history(a) == [say("Anew.")]
 
 
 def test_simultaneous_appends_are_each_stored_once_and_seen_at_once(chats):
@@ -120,7 +121,7 @@ def test_simultaneous_appends_are_each_stored_once_and_seen_at_once(chats):
 
     with ThreadPoolExecutor(6) as pool:
         placed = {seq: message for part in pool.map(talk, range(6)) for seq, message in part.items()}
-    assert stored(chats[0]) == [placed[seq] for seq in range(1, 91)]
+    assert history(chats[0]) == [placed[seq] for seq in range(1, 91)]
 
 
 def test_one_job_runs_across_daemons_and_its_memo_survives_their_appends(cluster, chats):
@@ -131,7 +132,7 @@ def test_one_job_runs_across_daemons_and_its_memo_survives_their_appends(cluster
     assert [job.outcome for job in c.jobs()] == ["running"]
     cluster.llm.release()
     eventually(lambda: c.status().memo == "From the first daemon.")
-    assert (cluster.llm.count, len(stored(a))) == (1, 38)
+    assert (cluster.llm.count, len(history(a))) == (1, 38)
 
 
 def test_a_caller_waits_for_another_daemons_job(cluster, chats):
@@ -267,7 +268,7 @@ def test_without_the_database_errors_are_retryable_and_the_daemon_recovers(clust
         finally:
             postgres.start()
         assert chat.append(say("two"), key="k") == 2
-    assert stored(chats[1]) == [say("one"), say("two")]
+    assert history(chats[1]) == [say("one"), say("two")]
     assert not any(PASSWORD in daemon.log or "Traceback" in daemon.log for daemon in cluster.daemons)
 
 
@@ -326,4 +327,4 @@ def test_a_commit_whose_answer_is_lost_is_settled_by_its_key(postgres_url):
         with pytest.raises(Unavailable):
             chat.append(say("in doubt"), key="k")
         assert chat.append(say("in doubt"), key="k") == 2
-        assert chat.context().messages == stored(chat) == [say("one"), say("in doubt")]
+        assert chat.context().messages == history(chat) == [say("one"), say("in doubt")]

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 
 from recentd.storage.recent_files import folder_name
+from tests.support.shapes import alternating
 
 
 def say(text, role="user"):
@@ -12,11 +13,7 @@ def say(text, role="user"):
 
 def dialogue(count, topic="plan"):
     filler = "The depot sends two vans north on weekdays and one south. " * 3
-    return [say(f"{topic} {number}. {filler}", ["user", "assistant"][number % 2]) for number in range(count)]
-
-
-def stored(chat):
-    return [entry.message for entry in chat.entries()]
+    return alternating(f"{topic} {number}. {filler}" for number in range(count))
 
 
 def recent_json(daemon, name):

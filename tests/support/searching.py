@@ -6,17 +6,11 @@ from recentd.actors.compaction.tokens import count_message
 from recentd.protocol.messages import read
 from recentd.storage.records import Entry, Head
 from recentd.storage.search import searcher
+from tests.support.shapes import alternating, assistant
+from tests.support.shapes import user as user
 from tests.support.writes import change, commit
 
 TIME = "2026-03-04T05:06:07Z"
-
-
-def user(text, **fields):
-    return {"role": "user", "content": text, **fields}
-
-
-def assistant(text, **fields):
-    return {"role": "assistant", "content": text, **fields}
 
 
 def call(id="call_1", **arguments):
@@ -39,10 +33,9 @@ def numbered(messages, first=1):
 def small_talk(count):
     """Alternating messages that hold no identifier."""
     topics = ["weather", "traffic", "lunch", "football", "gardening"]
-    return [
-        (user, assistant)[at % 2](f"Some more remarks on the {topics[at % 5]}, which is much as it was yesterday.")
-        for at in range(count)
-    ]
+    return alternating(
+        f"Some more remarks on the {topics[at % 5]}, which is much as it was yesterday." for at in range(count)
+    )
 
 
 class Chat:

@@ -18,12 +18,17 @@ def system(text="You are a careful assistant."):
     return {"role": "system", "content": text}
 
 
-def user(text):
-    return {"role": "user", "content": text}
+def user(text, **fields):
+    return {"role": "user", "content": text, **fields}
 
 
-def assistant(text):
-    return {"role": "assistant", "content": text}
+def assistant(text, **fields):
+    return {"role": "assistant", "content": text, **fields}
+
+
+def alternating(texts):
+    """A message for each text: the user's, the assistant's, and so on."""
+    return [(user, assistant)[at % 2](text) for at, text in enumerate(texts)]
 
 
 def dialogue(turns, words=20):

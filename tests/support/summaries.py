@@ -1,25 +1,20 @@
+"""Assignments for a summariser, and a provider with scripted replies."""
+
 import contextlib
 import inspect
 
 import msgspec
 
-from recentd.actors.compaction.tokens import count, count_message
+from recentd.actors.compaction.tokens import count
 from recentd.actors.llm.provider import Completion
 from recentd.actors.summarizer.interface import Assignment, Work
 from recentd.actors.summarizer.model import ModelSummarizer
-from recentd.protocol.messages import read
 from recentd.protocol.replies import Usage
-from recentd.storage.records import Entry
+from tests.support.searching import entry
+from tests.support.shapes import alternating, assistant
+from tests.support.shapes import user as user
 
 NOW = "2027-01-04T10:00:00Z"
-
-
-def user(text, **fields):
-    return {"role": "user", "content": text, **fields}
-
-
-def assistant(text, **fields):
-    return {"role": "assistant", "content": text, **fields}
 
 
 def tool_round(name, arguments, result):
@@ -28,15 +23,12 @@ def tool_round(name, arguments, result):
 
 
 def entries(messages, time=NOW):
-    return [
-        Entry(seq, time, count_message(read(message)), msgspec.msgpack.encode(message))
-        for seq, message in enumerate(messages, 1)
-    ]
+    return [entry(seq, message, time) for seq, message in enumerate(messages, 1)]
 
 
 def numbered(total, words=100):
     """Messages of about `words` tokens, each with a mark of its own: #0#, #1# and so on."""
-    return [(assistant if n % 2 else user)(f"#{n}#" + " word" * words) for n in range(total)]
+    return alternating(f"#{n}#" + " word" * words for n in range(total))
 
 
 def assignment(messages=None, *, memo="", task="", max_tokens=500, **fields):

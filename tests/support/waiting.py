@@ -2,7 +2,7 @@
 
 import time
 
-PATIENCE = 30  # seconds, after which a test fails instead of hanging
+PATIENCE = 60  # seconds, after which a test fails instead of hanging
 
 
 def eventually(condition):

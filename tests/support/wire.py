@@ -4,7 +4,7 @@ import socket
 
 from msgspec.msgpack import decode, encode
 
-PATIENCE = 60
+from tests.support.waiting import PATIENCE
 
 
 def framed(body):

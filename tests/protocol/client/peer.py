@@ -11,8 +11,7 @@ import msgspec
 
 from recentd.protocol import AsyncClient, AsyncConversation, Client
 from recentd.protocol.frames import FrameReader, encode_frame
-
-PATIENCE = 60
+from tests.support.waiting import PATIENCE
 
 
 class HangUp(Exception):

@@ -12,10 +12,7 @@ from recentd.protocol import BadRequest, Client, TooLarge
 from recentd.protocol.client.context import Held, HeldCache
 from recentd.protocol.limits import MAX_FRAME_BYTES
 from tests.protocol.client.peer import context
-
-
-def user(content):
-    return {"role": "user", "content": content}
+from tests.support.shapes import user
 
 
 @pytest.fixture

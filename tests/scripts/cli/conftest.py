@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from recentd.scripts.cli.entry import run
+from tests.support.shapes import alternating
 
 COMMAND = [sys.executable, "-m", "recentd.scripts.cli"]
 
@@ -51,11 +52,4 @@ def file(tmp_path):
 
 
 def dialogue(count, topic="parcel"):
-    return [
-        {"role": ("user", "assistant")[n % 2], "content": f"The {topic} numbered {n} went to warehouse {n * 7} today."}
-        for n in range(count)
-    ]
-
-
-def stored(chat):
-    return [entry.message for entry in chat.entries()]
+    return alternating(f"The {topic} numbered {n} went to warehouse {n * 7} today." for n in range(count))

@@ -8,7 +8,8 @@ import pytest
 from recentd.protocol import BadRequest, Client, Conflict, MemoEntry, Unavailable
 from recentd.scripts.cli import restoring
 from recentd.scripts.transcripts import Transcript
-from tests.scripts.cli.conftest import dialogue, stored
+from tests.scripts.cli.conftest import dialogue
+from tests.support.talking import history
 
 MEMOS = [{"covered": 0, "text": "Long ago."}, {"covered": 10, "text": ""}, {"covered": 50, "text": "Parcels went."}]
 
@@ -74,14 +75,14 @@ def test_appending_to_the_displaced_is_keyed_and_checked(client, chat):
         with pytest.raises(BadRequest):
             send(**wrong)
     assert [(entry.seq, entry.message) for entry in chat.entries(displaced=True)] == [(7, one) for one in dialogue(2)]
-    assert stored(chat) == []
+    assert history(chat) == []
 
 
 def test_importing_twice_stores_once(recentd, file, chat):
     path = file({"id": chat.name, "messages": dialogue(4) * 2})
     assert "8 new messages" in recentd("import", path, path).out
     assert "0 new messages (1 already there)" in recentd("import", path).out
-    assert stored(chat) == dialogue(4) * 2
+    assert history(chat) == dialogue(4) * 2
 
 
 def test_an_unreadable_file_stores_nothing_from_any_file(recentd, file, client, name):
@@ -105,21 +106,21 @@ def test_other_content_is_stored_beside_an_existing_name(recentd, file, client, 
     recentd("import", path, "--name", chat.name)
     [_, beside] = client.list(chat.name)
     assert beside in said
-    assert stored(chat) == dialogue(3, "letter")
-    assert stored(client.conversation(beside)) == dialogue(3)
+    assert history(chat) == dialogue(3, "letter")
+    assert history(client.conversation(beside)) == dialogue(3)
 
 
 def test_two_conversations_with_one_id_are_both_kept(recentd, file, client, name):
     path = file({"id": name, "messages": dialogue(2)}, {"id": name, "messages": dialogue(2, "letter")})
     recentd("import", path)
     recentd("import", path)
-    assert [stored(client.conversation(each)) for each in client.list(name)] == [dialogue(2), dialogue(2, "letter")]
+    assert [history(client.conversation(each)) for each in client.list(name)] == [dialogue(2), dialogue(2, "letter")]
 
 
 def test_a_grown_file_adds_the_rest_and_an_older_one_nothing(recentd, file, chat):
     for count in (3, 6, 2):
         recentd("import", file(dialogue(count)), "--name", chat.name)
-    assert stored(chat) == dialogue(6)
+    assert history(chat) == dialogue(6)
 
 
 def test_another_memo_before_the_same_messages_is_other_content(recentd, file, client, chat):
@@ -170,7 +171,7 @@ def test_the_next_import_turns_auto_back_on_though_the_conversation_has_gone_on(
     chat.append(dialogue(2, "letter"))
     recentd("import", file(line))
     assert chat.status().choices == line["policy"]
-    assert stored(chat) == line["messages"][:imported] + dialogue(2, "letter")
+    assert history(chat) == line["messages"][:imported] + dialogue(2, "letter")
 
 
 def test_a_conversation_larger_than_a_frame_goes_in_and_out(recentd, file, chat, tmp_path):

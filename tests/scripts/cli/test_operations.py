@@ -13,7 +13,8 @@ from recentd.protocol import Client
 from recentd.scripts.cli.connect import listing
 from recentd.scripts.cli.options import FIELDS
 from recentd.scripts.cli.prune import delete_if_unchanged
-from tests.scripts.cli.conftest import COMMAND, dialogue, stored
+from tests.scripts.cli.conftest import COMMAND, dialogue
+from tests.support.talking import history
 
 DOCS = Path(__file__).parents[3] / "docs"
 
@@ -32,7 +33,7 @@ def test_a_backup_of_a_running_daemon_restores_in_an_empty_folder(recentd, start
         (tmp_path / "restored").mkdir()
         shutil.copy(tmp_path / "copy.db", tmp_path / "restored/recentd.db")
         daemon.restart(data=tmp_path / "restored")
-        assert stored(chat) == dialogue(40)
+        assert history(chat) == dialogue(40)
         assert chat.context().messages == before
         assert chat.search("warehouse 35")[0].seq in (6, 36)
 
@@ -57,7 +58,7 @@ def test_prune_spares_a_conversation_that_changed_after_it_was_listed(client, ch
     listed = listing(client, chat.name)
     chat.sync(history)
     assert not delete_if_unchanged(client, listed)
-    assert stored(chat) == history
+    assert history(chat) == history
 
 
 def test_metrics_count_what_happened_and_name_no_conversation(start_daemon):

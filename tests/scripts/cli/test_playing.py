@@ -1,6 +1,7 @@
 from recentd.protocol import Context
 from recentd.scripts.cli import story
-from tests.scripts.cli.conftest import dialogue, stored
+from tests.scripts.cli.conftest import dialogue
+from tests.support.talking import history
 
 
 def test_the_demo_steps_down_and_keeps_the_task_the_rule_and_every_message(recentd):
@@ -20,7 +21,7 @@ def test_replay_reports_on_each_model_call_and_leaves_the_store_as_it_was(recent
     assert report["steps"] > 0
     assert report["extending"] == (99 - report["steps"]) / 99
     assert client.list() == before
-    assert stored(chat) == dialogue(2, "letter")
+    assert history(chat) == dialogue(2, "letter")
 
 
 def test_replay_can_keep_what_it_played(recentd, file, client):
@@ -29,7 +30,7 @@ def test_replay_can_keep_what_it_played(recentd, file, client):
     messages = [*dialogue(1), thought, call, {"type": "function_call_output", "call_id": "c1", "output": "Here"}]
     report = recentd("replay", file(messages), "--keep", "--json").json
     [name] = client.list(report["prefix"])
-    assert stored(client.conversation(name)) == messages
+    assert history(client.conversation(name)) == messages
     assert report["contexts"] == 1
 
 
