@@ -17,7 +17,7 @@ from langgraph.config import get_config
 from recentd.protocol import AsyncClient, AsyncConversation, Client, Conflict, NotFound, history_tools
 from recentd.protocol.adapters.langchain_messages import Translation, following
 from recentd.protocol.adapters.overhead import overhead
-from recentd.protocol.adapters.scratch import discard, scratch_name, sweep
+from recentd.protocol.adapters.temporary import discard, scratch_name, sweep
 from recentd.protocol.client.blocking import finish
 from recentd.protocol.client.operations import Operations
 

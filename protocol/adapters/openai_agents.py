@@ -25,7 +25,7 @@ from agents.run import CallModelData, ModelInputData
 from recentd.protocol import AsyncClient, CannotFit, Conflict, ConversationStatus, HistoryEntry, NotFound, history_tools
 from recentd.protocol.adapters.openai_agents_schemas import beside_input
 from recentd.protocol.adapters.overhead import overhead
-from recentd.protocol.adapters.scratch import scratch_name, sweep
+from recentd.protocol.adapters.temporary import scratch_name, sweep
 from recentd.protocol.client.packing import pack_messages
 from recentd.protocol.messages import read
 

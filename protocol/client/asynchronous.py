@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Self
 
 from recentd.protocol.address import find_socket
-from recentd.protocol.client.link import RETRY_SECONDS, Link
 from recentd.protocol.client.operations import Operations, Subscription
+from recentd.protocol.client.requester import RETRY_SECONDS, Link
 from recentd.protocol.replies import Event
 
 

@@ -8,9 +8,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from recentd.protocol.address import find_socket
 from recentd.protocol.client.conversation import AsyncConversation
-from recentd.protocol.client.link import RETRY_SECONDS, Link
 from recentd.protocol.client.operations import Operations, Subscription
 from recentd.protocol.client.pool import Pool
+from recentd.protocol.client.requester import RETRY_SECONDS, Link
 from recentd.protocol.messages import Message
 from recentd.protocol.replies import Event, HistoryEntry
 

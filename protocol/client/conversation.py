@@ -12,8 +12,8 @@ from msgspec.msgpack import Decoder
 from recentd.protocol import replies
 from recentd.protocol.client import tools
 from recentd.protocol.client.context import Context, Held
-from recentd.protocol.client.link import Link
 from recentd.protocol.client.packing import flatten, pack_messages
+from recentd.protocol.client.requester import Link
 from recentd.protocol.errors import NotFound, Stale
 from recentd.protocol.messages import Message
 from recentd.protocol.policy import Policy

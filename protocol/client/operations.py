@@ -8,8 +8,8 @@ from typing import Any
 from msgspec.msgpack import Decoder
 
 from recentd.protocol.client.conversation import AsyncConversation, decode_status
-from recentd.protocol.client.link import Link, unreachable
 from recentd.protocol.client.packing import pack_request
+from recentd.protocol.client.requester import Link, unreachable
 from recentd.protocol.client.wire import NotSent, Wire, as_exception
 from recentd.protocol.errors import BadRequest
 from recentd.protocol.replies import Event, Names, StatusResult

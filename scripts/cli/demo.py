@@ -8,8 +8,8 @@ from rich.text import Text
 
 from recentd.protocol import Client, Context, Conversation
 from recentd.protocol.messages import Message, read
-from recentd.scripts.cli import story
-from recentd.scripts.cli.playing import Turn, play
+from recentd.scripts.cli import demo_conversation
+from recentd.scripts.cli.playback import Turn, play
 from recentd.scripts.cli.terminal import bar, display, fields, make_console
 from recentd.scripts.cli.text import one_line, span
 from recentd.scripts.testing.process import DaemonProcess
@@ -26,8 +26,8 @@ def demo_command() -> None:
 
     It needs no key, no file and no network, and leaves nothing behind.
     """
-    messages = story.conversation()
-    rule = next(seq for seq, message in enumerate(messages, 1) if message["content"] == story.RULE)
+    messages = demo_conversation.conversation()
+    rule = next(seq for seq, message in enumerate(messages, 1) if message["content"] == demo_conversation.RULE)
     display(
         Text(f"An agent tracks down double charges, within a budget of {BUDGET:,} tokens.", "bold"),
         "Each line is a context that it sends to its model. The built-in digest writes the summaries.",
@@ -68,7 +68,11 @@ def _display_turn(turn: Turn, newest: Message) -> None:
 def _display_kept(chat: Conversation, context: Context, messages: list[Message], turns: list[Turn]) -> None:
     status = chat.status()
     shown = "\n".join(read(message).text for message in context.messages)
-    kept = [(title, text) for title, text in (("task", story.TASK), ("pinned", story.RULE)) if text in shown]
+    kept = [
+        (title, text)
+        for title, text in (("task", demo_conversation.TASK), ("pinned", demo_conversation.RULE))
+        if text in shown
+    ]
     unshown = len(status.ledger) - _SHOWN_IDENTIFIERS
     kept += [
         ("ledger", "  ".join(status.ledger[:_SHOWN_IDENTIFIERS]) + (f"  and {unshown} more" if unshown > 0 else "")),
@@ -79,11 +83,14 @@ def _display_kept(chat: Conversation, context: Context, messages: list[Message],
     display(fields(kept))
 
     same = sum(entry.message == message for entry, message in zip(chat.entries(), messages, strict=True))
-    found = [("found", f"message {hit.seq}: {one_line(hit.text)}") for hit in chat.search(story.QUESTION, limit=1)]
+    found = [
+        ("found", f"message {hit.seq}: {one_line(hit.text)}")
+        for hit in chat.search(demo_conversation.QUESTION, limit=1)
+    ]
     facts = [
         ("stored", f"{same} of {len(messages)} messages, unchanged"),
         ("largest", f"{max(turn.context.tokens for turn in turns):,} tokens, of {len(turns)} contexts"),
-        ("search", story.QUESTION),
+        ("search", demo_conversation.QUESTION),
     ]
     display("", Text("What is on disk", "bold cyan"), fields([*facts, *found]))
     display("", "Next: `recentd serve`, or `recentd replay FILE` with a transcript of your own.")

@@ -15,8 +15,8 @@ import click
 from recentd.protocol import BadRequest, Client, Policy
 from recentd.protocol.policy import PRESETS, changed_choices, resolve_policy
 from recentd.scripts.cli.connect import with_client
+from recentd.scripts.cli.importer import Restorer, fingerprint, spare_name
 from recentd.scripts.cli.parallel import in_parallel
-from recentd.scripts.cli.restoring import Restorer, fingerprint, spare_name
 from recentd.scripts.cli.terminal import progress
 from recentd.scripts.cli.text import counted, label
 from recentd.scripts.transcripts import Source, Transcript, Unreadable, read_transcripts

@@ -15,7 +15,7 @@ from recentd.protocol.limits import MAX_NAME_CHARS
 from recentd.protocol.policy import MAX_BUDGET, MIN_BUDGET
 from recentd.scripts.bench.numbers import percentile
 from recentd.scripts.cli.connect import json_option, socket_option
-from recentd.scripts.cli.playing import play
+from recentd.scripts.cli.playback import play
 from recentd.scripts.cli.terminal import display, fields, progress
 from recentd.scripts.cli.text import as_json, counted, label
 from recentd.scripts.testing.process import DaemonProcess

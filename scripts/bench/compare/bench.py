@@ -21,7 +21,7 @@ import click
 from recentd.protocol import AsyncClient
 from recentd.scripts.bench.compare.driver import Load, Sample, drive, prepare_process
 from recentd.scripts.bench.compare.figures import Figure, Unit
-from recentd.scripts.bench.compare.sides import BUDGET, PACKAGES, RECENTD, REDIS, SETUPS, Place
+from recentd.scripts.bench.compare.setups import BUDGET, PACKAGES, RECENTD, REDIS, SETUPS, Place
 from recentd.scripts.bench.corpus import Corpus
 from recentd.scripts.bench.environment import PREFIX, Model, in_turns
 from recentd.scripts.bench.numbers import quantity

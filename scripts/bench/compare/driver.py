@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import attrs
 
 from recentd.protocol.client.blocking import finish
-from recentd.scripts.bench.compare.sides import SETUPS, Place, Side
+from recentd.scripts.bench.compare.setups import SETUPS, Place, Side
 from recentd.scripts.bench.corpus import Corpus, head_start
 from recentd.scripts.bench.environment import cpu_seconds
 from recentd.scripts.bench.numbers import percentile

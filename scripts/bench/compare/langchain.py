@@ -19,7 +19,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from recentd.protocol.messages import Message
-from recentd.scripts.bench.compare.sides import BUDGET, Place, Side
+from recentd.scripts.bench.compare.setups import BUDGET, Place, Side
 from recentd.scripts.bench.environment import SUMMARY_TOKENS
 
 _KEPT_MESSAGES = 20  # with the summary, about the 40% of the budget that recentd steps down to

@@ -15,7 +15,7 @@ from recentd.scripts.bench.compare.long_store import LONG, long_store, query
 from recentd.scripts.bench.compare.speed import PACE
 from recentd.scripts.bench.environment import PREFIX
 from recentd.scripts.bench.numbers import MEGABYTE, quantity
-from recentd.scripts.cli.restoring import Restorer, Stopped
+from recentd.scripts.cli.importer import Restorer, Stopped
 from recentd.scripts.cli.text import counted
 from recentd.scripts.transcripts import Transcript
 

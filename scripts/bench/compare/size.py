@@ -21,7 +21,7 @@ from recentd.scripts.bench.compare.bench import (
 )
 from recentd.scripts.bench.compare.figures import Figure
 from recentd.scripts.bench.compare.long_store import LONG, long_store, query, timed
-from recentd.scripts.bench.compare.sides import BUDGET
+from recentd.scripts.bench.compare.setups import BUDGET
 from recentd.scripts.bench.environment import PREFIX
 from recentd.scripts.bench.numbers import MEGABYTE
 

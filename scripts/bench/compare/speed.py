@@ -17,7 +17,7 @@ from recentd.scripts.bench.compare.bench import (
 )
 from recentd.scripts.bench.compare.driver import Sample
 from recentd.scripts.bench.compare.figures import Figure
-from recentd.scripts.bench.compare.sides import LANGCHAIN, RECENTD, REDIS, SESSION
+from recentd.scripts.bench.compare.setups import LANGCHAIN, RECENTD, REDIS, SESSION
 
 PACE = 4.0
 _SLOW_MODEL_SECONDS = 1.0

@@ -7,8 +7,8 @@ from html import escape
 
 import attrs
 
-from recentd.scripts.bench.loadtest.play import Result
-from recentd.scripts.bench.loadtest.stage import Mark
+from recentd.scripts.bench.loadtest.cluster import Mark
+from recentd.scripts.bench.loadtest.runner import Result
 from recentd.scripts.bench.loadtest.summary import outline
 from recentd.scripts.bench.loadtest.timeline import Point
 from recentd.scripts.cli.text import one_line

@@ -6,7 +6,7 @@ import click
 from msgspec.structs import replace
 
 from recentd.scripts.bench.loadtest.chart import chart
-from recentd.scripts.bench.loadtest.play import play
+from recentd.scripts.bench.loadtest.runner import play
 from recentd.scripts.bench.loadtest.scenario import RestartDatabase, load_scenario, shipped
 from recentd.scripts.bench.loadtest.summary import outline, print_summary
 from recentd.scripts.bench.options import measuring, out_option, store_option, write_result

@@ -13,7 +13,7 @@ from recentd.protocol import Context, Hit, Policy
 from recentd.protocol.messages import Message, read
 from recentd.protocol.messages.text import plain_text
 from recentd.scripts.bench.corpus import Turn
-from recentd.scripts.bench.loadtest.script import Script
+from recentd.scripts.bench.loadtest.conversation import Script
 from recentd.scripts.testing.validator import Validator, count_message
 
 Promise = Literal["It fits", "It does not stall", "It loses nothing", "It keeps what matters", "It stays flat"]

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from recentd.scripts.bench.environment import describe
-from recentd.scripts.bench.loadtest.play import Result
+from recentd.scripts.bench.loadtest.runner import Result
 from recentd.scripts.bench.loadtest.scenario import Scenario
 from recentd.scripts.bench.numbers import quantity
 from recentd.scripts.cli.terminal import Cell, display, fields, table

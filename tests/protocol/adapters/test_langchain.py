@@ -14,7 +14,7 @@ from langgraph.errors import GraphRecursionError
 from langgraph.graph import START, MessagesState, StateGraph
 
 from recentd.actors.compaction.tokens import count, count_message
-from recentd.protocol.adapters import scratch
+from recentd.protocol.adapters import temporary
 from recentd.protocol.adapters.langchain import RecentdMiddleware
 from recentd.protocol.adapters.langchain_messages import Translation
 from recentd.protocol.messages import read
@@ -235,13 +235,13 @@ def test_a_run_without_a_thread_that_raises_leaves_nothing(build, ask, client, n
 
 
 def test_a_run_sweeps_up_after_a_killed_process(build, ask, client, name, monkeypatch):
-    names = [scratch.scratch_name(f"{name}-/run/"), f"{name}-/run/mine"]
+    names = [temporary.scratch_name(f"{name}-/run/"), f"{name}-/run/mine"]
     for each in names:
         client.conversation(each).append({"role": "user", "content": "A secret"})
     agent, _ = build(fetch_then_answer)
     ask(agent, "Go", None)
     assert client.list(name) == names
-    monkeypatch.setattr(scratch, "ABANDONED_SECONDS", -1)
+    monkeypatch.setattr(temporary, "ABANDONED_SECONDS", -1)
     ask(agent, "Go", None)
     assert client.list(name) == names[1:]
 

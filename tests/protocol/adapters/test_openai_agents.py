@@ -12,7 +12,7 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 
 from recentd.actors.compaction.tokens import count, count_message
 from recentd.protocol import AsyncClient, CannotFit
-from recentd.protocol.adapters import scratch
+from recentd.protocol.adapters import temporary
 from recentd.protocol.adapters.openai_agents import RecentdSession
 from recentd.protocol.messages import read
 
@@ -198,7 +198,7 @@ def test_a_new_session_object_keeps_the_overhead_that_was_counted(daemon, chat):
 
 
 def test_a_run_sweeps_up_after_a_killed_process(ask, client, monkeypatch):
-    client.conversation(scratch.scratch_name("agents-scratch-")).append({"role": "user", "content": "A secret"})
-    monkeypatch.setattr(scratch, "ABANDONED_SECONDS", -1)
+    client.conversation(temporary.scratch_name("agents-scratch-")).append({"role": "user", "content": "A secret"})
+    monkeypatch.setattr(temporary, "ABANDONED_SECONDS", -1)
     ask(Agent("a", model=ScriptedModel([answering(0)])), "Go")
     assert client.list("agents-scratch-") == []

@@ -13,10 +13,10 @@ from recentd.protocol import Client
 from recentd.scripts.bench.compare import bench
 from recentd.scripts.bench.compare.driver import Load, drive
 from recentd.scripts.bench.compare.figures import Figure
-from recentd.scripts.bench.compare.sides import LANGCHAIN, REDIS, SESSION, SETUPS, Place
+from recentd.scripts.bench.compare.setups import LANGCHAIN, REDIS, SESSION, SETUPS, Place
 from recentd.scripts.bench.corpus import sized
-from recentd.scripts.bench.loadtest.stage import Stage
-from recentd.scripts.cli import story
+from recentd.scripts.bench.loadtest.cluster import Stage
+from recentd.scripts.cli import demo_conversation
 from recentd.scripts.cli.entry import run
 
 SMALL = "seconds = 1\nconversations = 4\nrate = 20\nlatency = 0\ndaemon.budget = 3000\n"
@@ -26,7 +26,7 @@ PATIENT = SMALL + "stall = 600\n"
 @pytest.fixture
 def transcript(tmp_path):
     file = tmp_path / "story.json"
-    file.write_text(json.dumps(story.conversation()))
+    file.write_text(json.dumps(demo_conversation.conversation()))
     return file
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from recentd.protocol import Hit, Policy
 from recentd.scripts.bench.corpus import Corpus
+from recentd.scripts.bench.loadtest.conversation import Script
 from recentd.scripts.bench.loadtest.promises import FITS, FLAT, KEEPS, NO_LOSS, NO_STALL, Interruption, Referee
-from recentd.scripts.bench.loadtest.script import Script
 from recentd.scripts.testing.validator import Validator
 
 TEXT = Corpus([({"role": "user", "content": f"{n}?"}, {"role": "assistant", "content": f"Yes, {n}."}) for n in "xyz"])

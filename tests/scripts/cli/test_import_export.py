@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from recentd.protocol import BadRequest, Client, Conflict, MemoEntry, Unavailable
-from recentd.scripts.cli import restoring
+from recentd.scripts.cli import importer
 from recentd.scripts.transcripts import Transcript
 from tests.scripts.cli.conftest import dialogue
 from tests.support.talking import history
@@ -145,7 +145,7 @@ def test_a_store_moves_to_postgresql_and_back_with_no_model_call(recentd, file, 
 
 @pytest.mark.parametrize("requests", range(1, 8))
 def test_an_import_that_lost_its_daemon_is_completed_by_the_next(recentd, file, daemon, name, monkeypatch, requests):
-    monkeypatch.setattr(restoring, "BATCH_MESSAGES", 40)
+    monkeypatch.setattr(importer, "BATCH_MESSAGES", 40)
     line = whole(name)
     transcript = Transcript(**line | {"memos": [MemoEntry(**memo) for memo in MEMOS]})
     with Client(daemon.socket) as client:
@@ -158,7 +158,7 @@ def test_an_import_that_lost_its_daemon_is_completed_by_the_next(recentd, file, 
 
         monkeypatch.setattr(client._link, "request", fail_from_some_point)
         with pytest.raises(Unavailable):
-            restoring.Restorer(client, lambda _: None, threading.Event()).restore(transcript)
+            importer.Restorer(client, lambda _: None, threading.Event()).restore(transcript)
     recentd("import", file(line))
     assert recentd("export", "--prefix", name).json_lines == [line]
 
@@ -166,7 +166,7 @@ def test_an_import_that_lost_its_daemon_is_completed_by_the_next(recentd, file, 
 @pytest.mark.parametrize("imported", [40, 60])
 def test_the_next_import_turns_auto_back_on_though_the_conversation_has_gone_on(recentd, file, chat, imported):
     line = whole(chat.name)
-    chat.configure(**line["policy"] | restoring._PAUSED)
+    chat.configure(**line["policy"] | importer._PAUSED)
     chat.append(line["messages"][:imported])
     chat.append(dialogue(2, "letter"))
     recentd("import", file(line))

@@ -13,10 +13,10 @@ from msgspec import Struct
 from recentd.protocol import AsyncClient, AsyncConversation, CannotFit, Context, Policy, RecentdError, Unavailable
 from recentd.scripts.bench import corpus
 from recentd.scripts.bench.environment import borrowed_database, in_turns, machine, model_process
+from recentd.scripts.bench.loadtest.cluster import Mark, Stage
+from recentd.scripts.bench.loadtest.conversation import PINNED_SEQ, Script
 from recentd.scripts.bench.loadtest.promises import FITS, NO_LOSS, NO_STALL, Referee, Verdict
 from recentd.scripts.bench.loadtest.scenario import Kill, Scenario
-from recentd.scripts.bench.loadtest.script import PINNED_SEQ, Script
-from recentd.scripts.bench.loadtest.stage import Mark, Stage
 from recentd.scripts.bench.loadtest.timeline import Point, Spread, Timeline
 from recentd.scripts.cli.terminal import progress
 from recentd.scripts.testing.process import PATIENCE, DaemonProcess

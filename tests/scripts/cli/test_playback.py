@@ -1,13 +1,19 @@
 from recentd.protocol import Context
-from recentd.scripts.cli import story
+from recentd.scripts.cli import demo_conversation
 from tests.scripts.cli.conftest import dialogue
 from tests.support.talking import history
 
 
 def test_the_demo_steps_down_and_keeps_the_task_the_rule_and_every_message(recentd):
     out = recentd("demo", on=None).out
-    count = len(story.conversation())
-    for expected in ("stepped down", story.TASK, story.RULE, f"{count} of {count} messages, unchanged", "v2.41.0"):
+    count = len(demo_conversation.conversation())
+    for expected in (
+        "stepped down",
+        demo_conversation.TASK,
+        demo_conversation.RULE,
+        f"{count} of {count} messages, unchanged",
+        "v2.41.0",
+    ):
         assert expected in out
     assert "src/payments/retry.py" in next(line for line in out.splitlines() if line.startswith("ledger"))
 
