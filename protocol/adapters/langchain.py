@@ -17,7 +17,7 @@ from langgraph.config import get_config
 from recentd.protocol import AsyncClient, AsyncConversation, Client, Conflict, NotFound, history_tools
 from recentd.protocol.adapters.langchain_messages import Translation, following
 from recentd.protocol.adapters.overhead import overhead
-from recentd.protocol.adapters.temporary import discard, scratch_name, sweep
+from recentd.protocol.adapters.temporary import delete_abandoned, discard, temporary_name
 from recentd.protocol.client.blocking import finish
 from recentd.protocol.client.operations import Operations
 
@@ -83,8 +83,8 @@ class RecentdMiddleware(AgentMiddleware[_State, Any, Any]):
         if _thread() is not None:
             return None
         prefix = f"{self._prefix}/run/"
-        await sweep(client, prefix)
-        name = _RunName(scratch_name(prefix))
+        await delete_abandoned(client, prefix)
+        name = _RunName(temporary_name(prefix))
         # No hook is called when a run raises or is abandoned, but its state is released.
         name.finalizer = weakref.finalize(name, discard, self._client.socket, str(name))
         return {"recentd_run": name}

@@ -23,15 +23,15 @@ from agents import (
 from agents.run import CallModelData, ModelInputData
 
 from recentd.protocol import AsyncClient, CannotFit, Conflict, ConversationStatus, HistoryEntry, NotFound, history_tools
-from recentd.protocol.adapters.openai_agents_schemas import beside_input
+from recentd.protocol.adapters.openai_agents_schemas import request_extras
 from recentd.protocol.adapters.overhead import overhead
-from recentd.protocol.adapters.temporary import scratch_name, sweep
+from recentd.protocol.adapters.temporary import delete_abandoned, temporary_name
 from recentd.protocol.client.packing import pack_messages
 from recentd.protocol.messages import read
 
 Input = str | list[TResponseInputItem] | RunState[Any]
 
-_SCRATCH = "agents-scratch-"
+_TEMPORARY_PREFIX = "agents-scratch-"
 _log = logging.getLogger(__name__)
 
 
@@ -70,7 +70,7 @@ class RecentdSession:
             items: list[Any] = [entry.message async for entry in entries]
             return items[-limit:]
         await self._configure()
-        await sweep(self._client, _SCRATCH)
+        await delete_abandoned(self._client, _TEMPORARY_PREFIX)
         try:
             items = (await self.conversation.context()).messages
         except CannotFit:  # perhaps only with an earlier agent's tools
@@ -110,8 +110,8 @@ class RecentdSession:
         """For `RunConfig(call_model_input_filter=session.fit)`: fits the input of each model call of a run."""
         items = call.model_data.input
         self._warn_unfitted = False
-        beside = overhead(await beside_input(call), self._policy)
-        fitted = await self._fitted_in_place(items, beside) or await self._fitted_apart(items, beside)
+        beside = overhead(await request_extras(call), self._policy)
+        fitted = await self._fit_in_session(items, beside) or await self._fit_in_temporary(items, beside)
         return ModelInputData(input=fitted, instructions=call.model_data.instructions)
 
     def tools(self) -> list[Tool]:
@@ -132,7 +132,7 @@ class RecentdSession:
 
         return options | {"session": self, "run_config": dataclasses.replace(config, call_model_input_filter=fit_last)}
 
-    async def _fitted_in_place(self, items: list[Any], beside: int) -> list[Any] | None:
+    async def _fit_in_session(self, items: list[Any], beside: int) -> list[Any] | None:
         """The session's own context, if `items` are the session's."""
         view = self._runners_view
         if view is None or _outline(items[: len(view)]) != view:
@@ -148,17 +148,17 @@ class RecentdSession:
                 return None
         return context.messages + unstored
 
-    async def _fitted_apart(self, items: list[Any], beside: int) -> list[Any]:
+    async def _fit_in_temporary(self, items: list[Any], beside: int) -> list[Any]:
         """For what the session does not hold: a handoff filtered it, or it is a nested agent's or a resumed run's."""
         status = await self._status()
         policy = {**status.choices, "token_scale": status.scale} if status else self._policy
-        scratch = self._client.conversation(scratch_name(_SCRATCH))
+        temporary = self._client.conversation(temporary_name(_TEMPORARY_PREFIX))
         try:
             # A summary would be thrown away with it.
-            await scratch.configure(**{**policy, "overhead": beside, "auto": False})
-            return (await scratch.turn(items)).messages
+            await temporary.configure(**{**policy, "overhead": beside, "auto": False})
+            return (await temporary.turn(items)).messages
         finally:
-            await asyncio.shield(scratch.delete())
+            await asyncio.shield(temporary.delete())
 
     def _tool(self, definition: Mapping[str, Any]) -> FunctionTool:
         async def invoke(_: object, arguments: str) -> str:

@@ -6,7 +6,7 @@ from agents import Agent, AgentOutputSchema, AgentOutputSchemaBase, FunctionTool
 from agents.run import CallModelData
 
 
-async def beside_input(call: CallModelData[Any]) -> list[object]:
+async def request_extras(call: CallModelData[Any]) -> list[object]:
     """The instructions and schemas. A tool that a function enables is taken to be enabled."""
     agent = call.agent
     parts: list[object] = [call.model_data.instructions or ""]

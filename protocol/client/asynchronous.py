@@ -6,7 +6,7 @@ from typing import Self
 
 from recentd.protocol.address import find_socket
 from recentd.protocol.client.operations import Operations, Subscription
-from recentd.protocol.client.requester import RETRY_SECONDS, Link
+from recentd.protocol.client.requester import RETRY_SECONDS, Requester
 from recentd.protocol.replies import Event
 
 
@@ -22,14 +22,14 @@ class AsyncClient(Operations):
 
         self.socket = find_socket(socket)
         self._pipeline = Pipeline(self.socket)
-        super().__init__(Link(self.socket, self._pipeline, retry_for))
+        super().__init__(Requester(self.socket, self._pipeline, retry_for))
 
     def watch(self, conversation: str | None = None) -> "AsyncWatch":
         """The events of one conversation or of all, until the daemon stops."""
         return AsyncWatch(self.socket, conversation)
 
     async def aclose(self) -> None:
-        self._link.closed = True
+        self._requester.closed = True
         self._pipeline.close()
 
     async def __aenter__(self) -> Self:

@@ -10,7 +10,7 @@ from recentd.protocol.address import find_socket
 from recentd.protocol.client.conversation import AsyncConversation
 from recentd.protocol.client.operations import Operations, Subscription
 from recentd.protocol.client.pool import Pool
-from recentd.protocol.client.requester import RETRY_SECONDS, Link
+from recentd.protocol.client.requester import RETRY_SECONDS, Requester
 from recentd.protocol.messages import Message
 from recentd.protocol.replies import Event, HistoryEntry
 
@@ -93,8 +93,8 @@ class Client:
     ) -> None:
         self.socket = find_socket(socket)
         self._pool = Pool(self.socket, timeout)
-        self._link = Link(self.socket, self._pool, retry_for)
-        self.core = Operations(self._link)
+        self._requester = Requester(self.socket, self._pool, retry_for)
+        self.core = Operations(self._requester)
 
     status = blocking(Operations.status)
     list = blocking(Operations.list)
@@ -108,7 +108,7 @@ class Client:
         return Watch(self.socket, conversation)
 
     def close(self) -> None:
-        self._link.closed = True
+        self._requester.closed = True
         self._pool.close()
 
     def __enter__(self) -> Self:

@@ -19,7 +19,7 @@ _ARRAY_32 = b"\xdd"
 _unpack = msgspec.msgpack.Decoder().decode
 
 
-class Held(Struct, frozen=True, gc=False):
+class CachedContext(Struct, frozen=True, gc=False):
     """The messages that one cursor names. Immutable, so each concurrent call builds on the one it started from."""
 
     cursor: str | None = None
@@ -27,60 +27,60 @@ class Held(Struct, frozen=True, gc=False):
     size: int = 0
     synced: tuple[int, ...] = ()  # after `sync`, a fingerprint of each message of the caller's list
 
-    def after(self, reply: ContextResult[Raw], synced: tuple[int, ...] = ()) -> "Held":
+    def after(self, reply: ContextResult[Raw], synced: tuple[int, ...] = ()) -> "CachedContext":
         kept, added = self.packed[: reply.keep or 0], tuple(map(bytes, reply.messages))
         size = self.size if len(kept) == len(self.packed) else sum(map(len, kept))
-        return Held(reply.cursor, kept + added, size + sum(map(len, added)), synced)
+        return CachedContext(reply.cursor, kept + added, size + sum(map(len, added)), synced)
 
     @property
     def memory(self) -> int:
         return _ENTRY_BYTES + self.size + _MESSAGE_BYTES * len(self.packed) + _FINGERPRINT_BYTES * len(self.synced)
 
 
-_NOTHING = Held()
+_NOTHING = CachedContext()
 
 
-class HeldCache:
-    """The recently used, in two generations: when the young one is full, the old one goes.
+class ContextCache:
+    """Recently used contexts, in two generations: when the young one is full, the old one is dropped.
 
     It needs no lock, which a fork could leave held: a race between threads costs a whole reply at worst.
     """
 
     def __init__(self, most_bytes: int = CACHE_BYTES) -> None:
         self._generation_bytes = most_bytes // 2
-        self._young: dict[Hashable, Held] = {}
-        self._old: dict[Hashable, Held] = {}
+        self._young: dict[Hashable, CachedContext] = {}
+        self._old: dict[Hashable, CachedContext] = {}
         self._young_bytes = 0
 
-    def get(self, key: Hashable) -> Held:
+    def get(self, key: Hashable) -> CachedContext:
         return self._young.get(key) or self._old.get(key, _NOTHING)
 
-    def pop(self, key: Hashable) -> Held:
+    def pop(self, key: Hashable) -> CachedContext:
         old, young = self._old.pop(key, _NOTHING), self._young.pop(key, None)
         if young is None:
             return old
         self._young_bytes -= young.memory
         return young
 
-    def put(self, key: Hashable, held: Held) -> None:
+    def put(self, key: Hashable, cached: CachedContext) -> None:
         self.pop(key)
-        memory = held.memory
+        memory = cached.memory
         if self._young_bytes + memory > self._generation_bytes:
             self._old, self._young, self._young_bytes = self._young, {}, 0
         if memory <= self._generation_bytes:
-            self._young[key] = held
+            self._young[key] = cached
             self._young_bytes += memory
 
 
 class Context:
     """What to send to the model. The messages are the caller's own: changing them changes no other context."""
 
-    def __init__(self, reply: ContextResult[Raw], held: Held) -> None:
+    def __init__(self, reply: ContextResult[Raw], cached: CachedContext) -> None:
         self.tokens = reply.tokens
         self.budget = reply.budget
         self.degraded = reply.degraded
         self.seq = reply.seq
-        self._packed = held.packed
+        self._packed = cached.packed
         self._messages: list[Any] | None = None
 
     @property

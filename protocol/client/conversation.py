@@ -11,9 +11,9 @@ from msgspec.msgpack import Decoder
 
 from recentd.protocol import replies
 from recentd.protocol.client import tools
-from recentd.protocol.client.context import Context, Held
+from recentd.protocol.client.context import CachedContext, Context
 from recentd.protocol.client.packing import flatten, pack_messages
-from recentd.protocol.client.requester import Link
+from recentd.protocol.client.requester import Requester
 from recentd.protocol.errors import NotFound, Stale
 from recentd.protocol.messages import Message
 from recentd.protocol.policy import Policy
@@ -34,9 +34,9 @@ decode_status = Decoder(replies.StatusResult).decode
 class AsyncConversation:
     """A handle on one conversation. It is only a name: making one costs nothing and creates nothing."""
 
-    def __init__(self, link: Link, name: str) -> None:
+    def __init__(self, requester: Requester, name: str) -> None:
         self.name = name
-        self._link = link
+        self._requester = requester
 
     async def turn(
         self,
@@ -49,12 +49,12 @@ class AsyncConversation:
         query: str | None = None,
     ) -> Context:
         """`append` and `context` in one round trip. On CannotFit the messages were stored, up to `details["seq"]`."""
-        held = self._link.held.get(self.name)
-        result = await self._link.request(
+        cached = self._requester.cache.get(self.name)
+        result = await self._requester.request(
             "turn", conversation=self.name, messages=_raw(messages), key=key, times=_iso(times), pin=pin or None,
-            input_tokens=input_tokens, wait=wait, query=query, cursor=held.cursor,
+            input_tokens=input_tokens, wait=wait, query=query, cursor=cached.cursor,
         )  # fmt: skip
-        return self._take_context(self.name, held, result)
+        return self._take_context(self.name, cached, result)
 
     async def append(
         self,
@@ -68,7 +68,7 @@ class AsyncConversation:
 
         `input_tokens` is the provider's count for the last context, from which the daemon corrects its own.
         """
-        result = await self._link.request(
+        result = await self._requester.request(
             "append", conversation=self.name, messages=_raw(messages), key=key, times=_iso(times), pin=pin or None,
             input_tokens=input_tokens,
         )  # fmt: skip
@@ -76,19 +76,19 @@ class AsyncConversation:
 
     async def context(self, *, wait: float | None = None, query: str | None = None) -> Context:
         """What to send to the model now. `query` adds the older messages that are most relevant to it."""
-        held = self._link.held.get(self.name)
-        result = await self._ask("context", wait=wait, query=query, cursor=held.cursor)
-        return self._take_context(self.name, held, result)
+        cached = self._requester.cache.get(self.name)
+        result = await self._ask("context", wait=wait, query=query, cursor=cached.cursor)
+        return self._take_context(self.name, cached, result)
 
     async def sync(self, messages: Iterable[object], *, wait: float | None = None, query: str | None = None) -> Context:
         """Makes `messages` the whole history, and returns its context. Only what has changed is sent."""
         packed = pack_messages(list(messages))
         fingerprints = tuple(map(hash, packed))
         # Taken out, because a call that fails half-way leaves the daemon's copy unknown.
-        held = self._link.held.pop((self.name, "sync"))
-        fields = {"wait": wait, "query": query, "cursor": held.cursor}
+        cached = self._requester.cache.pop((self.name, "sync"))
+        fields = {"wait": wait, "query": query, "cursor": cached.cursor}
         result = None
-        if skip := _unchanged(held.synced, fingerprints):
+        if skip := _unchanged(cached.synced, fingerprints):
             try:
                 changed = packed[: skip[0] - 1] + packed[skip[1] :]
                 result = await self._ask("sync", messages=list(map(Raw, changed)), skip=skip, **fields)
@@ -96,7 +96,7 @@ class AsyncConversation:
                 pass
         if result is None:
             result = await self._ask("sync", messages=list(map(Raw, packed)), **fields)
-        return self._take_context((self.name, "sync"), held, result, fingerprints)
+        return self._take_context((self.name, "sync"), cached, result, fingerprints)
 
     async def configure(self, /, **policy: object) -> Policy:
         """Changes the given keys, and returns the whole policy. None returns a key to its default."""
@@ -157,7 +157,7 @@ class AsyncConversation:
     async def fork(self, to: str, *, seq: int | None = None) -> "AsyncConversation":
         """Copies the conversation, up to `seq`, to a new name."""
         await self._ask("fork", to=to, seq=seq)
-        return AsyncConversation(self._link, to)
+        return AsyncConversation(self._requester, to)
 
     async def jobs(self, *, limit: int | None = None) -> list[replies.JobRecord]:
         """The summary jobs, newest first."""
@@ -181,23 +181,23 @@ class AsyncConversation:
         await self._ask("delete", seq=seq)
 
     async def _ask(self, op: str, **fields: object) -> Raw:
-        return await self._link.request(op, conversation=self.name, **fields)
+        return await self._requester.request(op, conversation=self.name, **fields)
 
     def _take_context(
-        self, key: str | tuple[str, str], base: Held, result: Raw, synced: tuple[int, ...] = ()
+        self, key: str | tuple[str, str], base: CachedContext, result: Raw, synced: tuple[int, ...] = ()
     ) -> Context:
         reply = _context(result)
-        held = base.after(reply, synced)
-        self._link.held.put(key, held)
-        return Context(reply, held)
+        cached = base.after(reply, synced)
+        self._requester.cache.put(key, cached)
+        return Context(reply, cached)
 
     def _forget(self) -> None:
-        self._link.held.pop(self.name)
-        self._link.held.pop((self.name, "sync"))
+        self._requester.cache.pop(self.name)
+        self._requester.cache.pop((self.name, "sync"))
 
 
 class AsyncEntries:
-    """No async generator, which would need closing when a loop over it breaks."""
+    """A class, because an async generator would need closing when a loop over it breaks."""
 
     def __init__(self, conversation: AsyncConversation, after: int, displaced: bool) -> None:
         self._conversation = conversation

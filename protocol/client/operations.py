@@ -9,7 +9,7 @@ from msgspec.msgpack import Decoder
 
 from recentd.protocol.client.conversation import AsyncConversation, decode_status
 from recentd.protocol.client.packing import pack_request
-from recentd.protocol.client.requester import Link, unreachable
+from recentd.protocol.client.requester import Requester, unreachable
 from recentd.protocol.client.wire import NotSent, Wire, as_exception
 from recentd.protocol.errors import BadRequest
 from recentd.protocol.replies import Event, Names, StatusResult
@@ -19,22 +19,22 @@ _plain = Decoder(dict[str, Any]).decode
 
 
 class Operations:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, requester: Requester) -> None:
+        self._requester = requester
 
     def conversation(self, name: str) -> AsyncConversation:
-        return AsyncConversation(self._link, name)
+        return AsyncConversation(self._requester, name)
 
     async def status(self) -> StatusResult:
         """The daemon's version, counters and breaker."""
-        return decode_status(await self._link.request("status"))
+        return decode_status(await self._requester.request("status"))
 
     async def list(self, prefix: str = "") -> builtins.list[str]:
         """The names of all conversations that start with `prefix`, in order."""
         names: builtins.list[str] = []
         while True:
             after = names[-1] if names else None
-            page = _names(await self._link.request("list", conversation=prefix or None, after=after))
+            page = _names(await self._requester.request("list", conversation=prefix or None, after=after))
             names += page.names
             if not page.more:
                 return names
@@ -43,7 +43,7 @@ class Operations:
         """Any request, with plain data in and out. It is retried like the others; cursors are left to the caller."""
         if op == "watch":
             raise BadRequest("`watch` is a stream of events and has no single result")
-        return _plain(await self._link.request(op, **fields))
+        return _plain(await self._requester.request(op, **fields))
 
 
 class Subscription:

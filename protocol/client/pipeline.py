@@ -107,7 +107,9 @@ class _Connection:
             return
         for reply in replies:
             if reply.id is None and reply.error:
-                if reply.error.code == Overloaded.code or len(self._calls) == 1:  # or else nobody knows whom it means
+                if (
+                    reply.error.code == Overloaded.code or len(self._calls) == 1
+                ):  # an error without an id could belong to any call
                     for call in self._calls.values():
                         call.reply = reply
                 raise ConnectionAbortedError(reply.error.message)
@@ -130,7 +132,7 @@ class _Connection:
             call.done.set()
 
     def _spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Starts a task that belongs to no caller. anyio has no word for that."""
+        """Starts a task that belongs to no caller. anyio has no API for that."""
         if isinstance(self.loop, asyncio.AbstractEventLoop):
             task = self.loop.create_task(work(), name="recentd client")
             self._tasks.add(task)

@@ -52,6 +52,6 @@ class Pool:
             while not (replies := wire.receive()):
                 pass
         except OSError as error:
-            self._idle.clear()  # they led to the same daemon
+            self._idle.clear()  # the idle connections went to the same daemon
             raise (NoReply if sent else NotSent) from error
         return replies[0]

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from msgspec import Raw
 
-from recentd.protocol.client.context import HeldCache
+from recentd.protocol.client.context import ContextCache
 from recentd.protocol.client.packing import pack_request
 from recentd.protocol.client.wire import Envelope, NoReply, NotSent, as_exception
 from recentd.protocol.errors import RecentdError, Unavailable
@@ -32,17 +32,17 @@ class Transport(Protocol):
     async def pause(self, seconds: float) -> None: ...
 
 
-class Link:
-    """What the handles of one client share."""
+class Requester:
+    """Sends requests and retries them. One client and all its conversation objects share one."""
 
     def __init__(self, path: Path, transport: Transport, retry_for: float) -> None:
-        self.held = HeldCache()
+        self.cache = ContextCache()
         self.closed = False
         self._path = path
         self._transport = transport
         self._retry_for = retry_for
         self._ids = itertools.count(1)
-        self._reached = False  # a daemon that has answered is worth waiting for; any other is probably not there
+        self._reached = False  # only a daemon that has answered before is waited for when it is absent
 
     async def request(self, op: str, /, **fields: Any) -> Raw:
         """The result, still packed. Fields that are None are left out."""
@@ -59,7 +59,7 @@ class Link:
             try:
                 reply = await self._transport.exchange(id, frame)
             except (NotSent, NoReply) as failure:
-                error, retry = self._judge_failure(failure, request)
+                error, retry = self._classify_failure(failure, request)
             else:
                 self._reached = True
                 if reply.error is None:
@@ -74,7 +74,7 @@ class Link:
             await self._transport.pause(pause * random.uniform(0.5, 1))
             pause = min(pause * 2, _LONGEST_PAUSE)
 
-    def _judge_failure(self, failure: NotSent | NoReply, request: dict[str, Any]) -> tuple[RecentdError, bool]:
+    def _classify_failure(self, failure: NotSent | NoReply, request: dict[str, Any]) -> tuple[RecentdError, bool]:
         cause = failure.__cause__
         if isinstance(failure, NotSent):
             absent = isinstance(cause, FileNotFoundError | ConnectionRefusedError)

@@ -25,7 +25,7 @@ _STRIDE = 7_919  # a prime, so that conversations start far apart
 
 @attrs.frozen
 class Corpus:
-    """A ring of turns. Each conversation enters it at a place of its own."""
+    """A list of turns that repeats. Each conversation starts at a different offset."""
 
     ring: list[Turn]
 

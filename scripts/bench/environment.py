@@ -41,7 +41,7 @@ class Model:
         """What a daemon needs to use it."""
         return {"llm_url": self.url, "llm_model": "fake"}
 
-    def behave(self, *, latency: float = 0.0, down: bool = False) -> int:
+    def set_behaviour(self, *, latency: float = 0.0, down: bool = False) -> int:
         """Returns how many requests it has had so far."""
         reply = {"kind": "server_error"} if down else {"latency": latency, "tokens": SUMMARY_TOKENS}
         response = self._http.post(httpx.URL(self.url).join("/control"), json={"default": reply})
@@ -63,7 +63,7 @@ def model_process() -> Iterator[Model]:
 
 
 @contextmanager
-def borrowed_database(url: str | None) -> Iterator[None]:
+def empty_database(url: str | None) -> Iterator[None]:
     """Refuses a database that is in use, where the fake model would summarise real conversations, and empties it."""
     if url is None:
         yield
@@ -82,7 +82,7 @@ def borrowed_database(url: str | None) -> Iterator[None]:
                 client.conversation(name).delete()
 
 
-async def in_turns(count: int, work: Callable[[int], Awaitable[object]]) -> None:
+async def run_concurrently(count: int, work: Callable[[int], Awaitable[object]]) -> None:
     """Does `work` for each number below `count`, many at a time."""
     numbers = iter(range(count))
 

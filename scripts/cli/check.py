@@ -51,7 +51,7 @@ async def _check(config: Config) -> bool:
         return True
     async with open_provider(config) as provider:
         click.echo(f"Trying {one_line(provider.description)}")
-        checkup = _Checkup(Asker(provider, Limits(config.llm_input_tokens), config.llm_timeout))
+        checkup = _ModelCheck(Asker(provider, Limits(config.llm_input_tokens), config.llm_timeout))
         all_passed = True
         for topic, step in [("summary", checkup.summary), ("output limit", checkup.output), ("window", checkup.window)]:
             try:
@@ -64,7 +64,7 @@ async def _check(config: Config) -> bool:
         return all_passed
 
 
-class _Checkup:
+class _ModelCheck:
     """Each step gives its verdict and its finding, or raises what makes further steps pointless."""
 
     def __init__(self, asker: Asker) -> None:

@@ -88,16 +88,16 @@ def run(args: Sequence[str] | None = None) -> int:
         error.show()
         return error.exit_code
     except click.ClickException as error:
-        return _complain(error.format_message(), error.exit_code)
+        return _print_error(error.format_message(), error.exit_code)
     except RecentdError as error:
-        return _complain(error.message)
+        return _print_error(error.message)
     except OSError as error:
-        return _complain(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+        return _print_error(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
     except click.Abort:
         return 128 + signal.SIGINT
     return status if isinstance(status, int) else 0
 
 
-def _complain(message: str, status: int = 1) -> int:
+def _print_error(message: str, status: int = 1) -> int:
     click.echo(f"recentd: {one_line(message)}", err=True)
     return status

@@ -34,7 +34,7 @@ class Stopped(Exception):
 
 
 @attrs.frozen
-class Restored:
+class ImportResult:
     wanted: str
     name: str
     outcome: Outcome
@@ -49,48 +49,50 @@ def _digest(content: object) -> str:
     return hashlib.sha256(msgspec.msgpack.encode(content, order="sorted")).hexdigest()
 
 
-def spare_name(transcript: Transcript) -> str:
+def fallback_name(transcript: Transcript) -> str:
     """Where a transcript goes when its own name holds something else. The same content always gets the same one."""
     return f"{transcript.id[: MAX_NAME_CHARS - 9]}-{fingerprint(transcript)[:8]}"
 
 
 @attrs.frozen
-class Restorer:
+class Importer:
     client: Client
-    advance: Callable[[int], None]  # told how many messages were dealt with
+    advance: Callable[[int], None]  # called with the number of messages processed
     stop: threading.Event
 
-    def restore(self, transcript: Transcript) -> Restored:
-        restored = self._restore_as(transcript.id, transcript) or self._restore_as(spare_name(transcript), transcript)
+    def store(self, transcript: Transcript) -> ImportResult:
+        restored = self._import_as(transcript.id, transcript) or self._import_as(fallback_name(transcript), transcript)
         if restored is None:
-            raise Conflict(f"both {transcript.id!r} and {spare_name(transcript)!r} hold other messages; use --prefix")
+            raise Conflict(
+                f"both {transcript.id!r} and {fallback_name(transcript)!r} hold other messages; use --prefix"
+            )
         return restored
 
-    def _restore_as(self, name: str, transcript: Transcript) -> Restored | None:
+    def _import_as(self, name: str, transcript: Transcript) -> ImportResult | None:
         """None if the name holds another conversation."""
         chat, count = self.client.conversation(name), len(transcript.messages)
         stored = listing(self.client, name)
         if stored is None:
             self._write(chat, transcript, 0, {})
             self._add_displaced(chat, transcript.displaced, ())
-            return Restored(transcript.id, name, "imported", count)
+            return ImportResult(transcript.id, name, "imported", count)
 
         memos = chat.memos() if transcript.memos else []
         choices = chat.status().choices
-        if not _agrees(chat, memos, transcript):
+        if not _shares_prefix(chat, memos, transcript):
             if _left_paused(choices):  # the application has gone on from where an import was killed
                 _resume(chat, transcript)
             return None
         self.advance(min(stored.seq, count))
         displaced = self._add_displaced(chat, transcript.displaced, chat.entries(displaced=True))
         if stored.seq > count and not _left_paused(choices):
-            return Restored(transcript.id, name, "extended" if displaced else "unchanged", 0)
+            return ImportResult(transcript.id, name, "extended" if displaced else "unchanged", 0)
 
         # The same again, an import that was cut short, or a file that has grown.
         later = [memo for memo in transcript.memos if not memos or memo.covered > memos[-1].covered]
         self._write(chat, msgspec.structs.replace(transcript, memos=later), stored.seq, choices)
         added = max(0, count - stored.seq)
-        return Restored(transcript.id, name, "extended" if later or added or displaced else "unchanged", added)
+        return ImportResult(transcript.id, name, "extended" if later or added or displaced else "unchanged", added)
 
     def _write(self, chat: Conversation, transcript: Transcript, stored: int, choices: dict[str, Any]) -> None:
         with _policy_applied(chat, transcript, choices):
@@ -161,8 +163,8 @@ def _resume(chat: Conversation, transcript: Transcript) -> None:
     chat.configure(**{key: transcript.policy.get(key) for key in _PAUSED})
 
 
-def _agrees(chat: Conversation, memos: list[MemoEntry], transcript: Transcript) -> bool:
-    """Whether the one is the beginning of the other. A memo from before message 1 counts as content."""
+def _shares_prefix(chat: Conversation, memos: list[MemoEntry], transcript: Transcript) -> bool:
+    """Whether one history is a prefix of the other. A memo from before message 1 counts as content."""
     if memos and transcript.memos[0].covered == 0 and memos[0] != transcript.memos[0]:
         return False
     return all(message == entry.message for message, entry in zip(transcript.messages, chat.entries(), strict=False))

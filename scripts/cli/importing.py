@@ -15,7 +15,7 @@ import click
 from recentd.protocol import BadRequest, Client, Policy
 from recentd.protocol.policy import PRESETS, changed_choices, resolve_policy
 from recentd.scripts.cli.connect import with_client
-from recentd.scripts.cli.importer import Restorer, fingerprint, spare_name
+from recentd.scripts.cli.importer import Importer, fallback_name, fingerprint
 from recentd.scripts.cli.parallel import in_parallel
 from recentd.scripts.cli.terminal import progress
 from recentd.scripts.cli.text import counted, label
@@ -81,7 +81,7 @@ class _Spool:
             return
         wanted, content = transcript.id, fingerprint(transcript)
         if self.fingerprints.get(wanted, content) != content:
-            transcript.id = spare_name(transcript)
+            transcript.id = fallback_name(transcript)
         if transcript.id in self.fingerprints:
             return
         if transcript.id != wanted:
@@ -118,7 +118,7 @@ def _store(client: Client, spool: _Spool) -> None:
     try:
         with (
             progress("Importing", spool.messages) as advance,
-            in_parallel(Restorer(client, advance, stop).restore, spool, stop) as results,
+            in_parallel(Importer(client, advance, stop).store, spool, stop) as results,
         ):
             for restored in results:
                 outcomes[restored.outcome] += 1

@@ -128,7 +128,7 @@ def _combine(given: dict[str, Any], file: Path | None) -> Config:
         key = _read_text(config.llm_api_key_file).strip()
         if not key:
             raise StartupError(f"{config.llm_api_key_file}: the key file is empty")
-    # An HTTP library would refuse such a header, and quote the key in its complaint.
+    # An HTTP library would refuse such a header, and quote the key in its error.
     if not (key.isascii() and key.isprintable()):
         raise StartupError("the API key must be one line of ASCII text")
     return attrs.evolve(config, llm_api_key=key or None)

@@ -1,4 +1,4 @@
-"""Playing a transcript as an application would have lived it."""
+"""Sends a transcript to the daemon turn by turn, as an application would."""
 
 import time
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from recentd.scripts.transcripts import Transcript
 class Turn:
     context: Context
     seconds: float
-    extends: bool | None  # whether the previous context is its beginning; None for the first
+    extends: bool | None  # whether this context starts with the previous one; None for the first
     provider_tokens: int | None  # the recorded count, while it is for this very context
 
 

@@ -11,7 +11,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud8
 
 
 def visible(text: str) -> str:
-    """`text` with whatever a terminal would obey spelled out. Line breaks and tabs stay."""
+    """`text` with terminal control characters escaped. Line breaks and tabs stay."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -25,7 +25,7 @@ def label(name: str) -> str:
 
 
 def as_json(value: object, *, indent: int | None = None) -> bytes:
-    """JSON that a terminal will not obey either: it escapes more characters than it has to."""
+    """JSON that is safe to print: it also escapes the control characters that JSON allows."""
     text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=indent)
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode()
 

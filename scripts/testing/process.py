@@ -17,7 +17,7 @@ import attrs
 
 from recentd.actors.config import Config, StartupError
 
-PATIENCE = 60.0  # seconds to start or to stop, even on a loaded machine
+TIMEOUT_SECONDS = 60.0  # to start or to stop, even on a loaded machine
 _LONGEST_TEMP_PATH = 60  # a socket's path holds about 100 bytes
 
 
@@ -104,7 +104,7 @@ class DaemonProcess:
         process.send_signal(how)
         process.send_signal(signal.SIGCONT)  # a paused process would not act on it
         try:
-            return process.wait(PATIENCE)
+            return process.wait(TIMEOUT_SECONDS)
         finally:
             process.kill()
             process.wait()
@@ -138,7 +138,7 @@ class DaemonProcess:
     def _becomes_ready(self, notices: int) -> bool:
         poller = select.poll()
         poller.register(notices, select.POLLIN)
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while self.running and time.monotonic() < deadline:
             if poller.poll(50) and b"READY=1" in os.read(notices, 4096).split():
                 return True

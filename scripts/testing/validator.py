@@ -1,4 +1,4 @@
-"""A second opinion on contexts: the providers' rules and a token count, written apart from the window and the reader.
+"""Checks contexts against the providers' rules and a token count. It shares no code with the window or the reader.
 
     validator = Validator(history)              # the messages as the application wrote them
     for fault in validator.faults(context.messages, context.budget): ...

@@ -1,4 +1,4 @@
-"""What the parts share: processes for the sides, and rounds that alternate between them."""
+"""What the benchmarks share: a process for each side (recentd or a peer), and rounds that alternate the sides."""
 
 import asyncio
 import contextlib
@@ -21,11 +21,11 @@ import click
 from recentd.protocol import AsyncClient
 from recentd.scripts.bench.compare.driver import Load, Sample, drive, prepare_process
 from recentd.scripts.bench.compare.figures import Figure, Unit
-from recentd.scripts.bench.compare.setups import BUDGET, PACKAGES, RECENTD, REDIS, SETUPS, Place
+from recentd.scripts.bench.compare.setups import BUDGET, PACKAGES, RECENTD, REDIS, SETUPS, SetupOptions
 from recentd.scripts.bench.corpus import Corpus
-from recentd.scripts.bench.environment import PREFIX, Model, in_turns
+from recentd.scripts.bench.environment import PREFIX, Model, run_concurrently
 from recentd.scripts.bench.numbers import quantity
-from recentd.scripts.testing.process import PATIENCE, DaemonProcess
+from recentd.scripts.testing.process import TIMEOUT_SECONDS, DaemonProcess
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ class Bench:
         return Path(self.stack.enter_context(tempfile.TemporaryDirectory(prefix="recentd-")))
 
     def daemon(self, **options: Any) -> DaemonProcess:
-        self.model.behave()
+        self.model.set_behaviour()
         return DaemonProcess(**{"budget": BUDGET, **self.model.options, **options})
 
     def best(self, trial: Trial, cost: Callable[[Sample], float]) -> Trial:
@@ -78,7 +78,7 @@ class Bench:
         return min(tried, key=lambda each: cost(self.run(each, self.seconds / 6)))
 
     def alternate(self, trials: Mapping[str, Trial], stretch: float = 1) -> dict[str, list[Sample]]:
-        """Runs each trial once a round, every other round in reverse, so that drift falls on all alike."""
+        """Runs each trial once a round, every other round in reverse, so that drift affects all equally."""
         samples: dict[str, list[Sample]] = {label: [] for label in trials}
         for number in range(self.rounds):
             for label in reversed(list(trials)) if number % 2 else trials:
@@ -96,15 +96,15 @@ class Bench:
         run = next(self._runs)
         names = list(trial.names) or [f"{PREFIX}{run}-{index}" for index in range(trial.conversations)]
         load = Load(names=names, seconds=seconds, warm_up=seconds / 4, fill=trial.fill, rate=trial.rate)
-        place = Place(path, trial.latency, trial.decode)
-        return self._processes[trial.side].submit(drive, trial.side, trial.setup, place, load, self.corpus, servers)
+        options = SetupOptions(path, trial.latency, trial.decode)
+        return self._processes[trial.side].submit(drive, trial.side, trial.setup, options, load, self.corpus, servers)
 
     @contextlib.contextmanager
     def _serving(self, trial: Trial) -> Iterator[tuple[Path, dict[str, int]]]:
         """No server outlives its run, so none does deferred work in another side's time."""
         if trial.side == RECENTD:
             with self.daemon(**trial.daemon) as daemon:
-                self.model.behave(latency=trial.latency, down=trial.down)
+                self.model.set_behaviour(latency=trial.latency, down=trial.down)
                 yield daemon.socket, {"daemon": daemon.pid, "model": self.model.pid}
         elif trial.side == REDIS:
             with redis_server() as (socket, pid):
@@ -125,7 +125,7 @@ def redis_server() -> Iterator[tuple[Path, int]]:
         subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server,
     ):
         try:
-            socket, deadline = Path(folder, "socket"), time.monotonic() + PATIENCE
+            socket, deadline = Path(folder, "socket"), time.monotonic() + TIMEOUT_SECONDS
             while not socket.exists():
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise click.ClickException("redis-server did not start")
@@ -144,18 +144,18 @@ def versions() -> dict[str, str]:
     return found
 
 
-def why_absent(side: str) -> str | None:
+def missing_requirement(side: str) -> str | None:
     if set(PACKAGES[side]) - versions().keys():
         return "needs `pip install 'recentd[compare]'`"
     return "needs redis-server on PATH" if side == REDIS and not shutil.which("redis-server") else None
 
 
 def for_each(socket: Path, count: int, work: Callable[[AsyncClient, int], Awaitable[object]]) -> None:
-    """`in_turns`, for blocking code, with a client."""
+    """`run_concurrently`, for blocking code, with a client."""
 
     async def run() -> None:
         async with AsyncClient(socket) as client:
-            await in_turns(count, lambda number: work(client, number))
+            await run_concurrently(count, lambda number: work(client, number))
 
     asyncio.run(run())
 

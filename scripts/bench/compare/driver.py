@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import attrs
 
 from recentd.protocol.client.blocking import finish
-from recentd.scripts.bench.compare.setups import SETUPS, Place, Side
+from recentd.scripts.bench.compare.setups import SETUPS, SetupOptions, Side
 from recentd.scripts.bench.corpus import Corpus, head_start
 from recentd.scripts.bench.environment import cpu_seconds
 from recentd.scripts.bench.numbers import percentile
@@ -55,16 +55,16 @@ class Sample:
 def prepare_process() -> None:
     os.environ.update(LANGSMITH_TRACING_V2="false", LANGSMITH_TRACING="false", OPENAI_AGENTS_DISABLE_TRACING="1")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 10_240)  # a peer may open a file a thread
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 10_240)  # a peer may open one file for each thread
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-def drive(side: str, setup: str, place: Place, load: Load, corpus: Corpus, servers: dict[str, int]) -> Sample:
+def drive(side: str, setup: str, options: SetupOptions, load: Load, corpus: Corpus, servers: dict[str, int]) -> Sample:
     """`servers` names the other processes whose CPU time belongs to this side."""
 
     async def run() -> Sample:
         chosen = SETUPS[side][setup]
-        async with chosen.open(place) as opened:
+        async with chosen.open(options) as opened:
             run = _Run(opened, load, corpus)
             await run.fill()
             gc.freeze()  # or else every full collection walks the imported libraries, and shows up in p99

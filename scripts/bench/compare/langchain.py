@@ -19,7 +19,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from recentd.protocol.messages import Message
-from recentd.scripts.bench.compare.setups import BUDGET, Place, Side
+from recentd.scripts.bench.compare.setups import BUDGET, SetupOptions, Side
 from recentd.scripts.bench.environment import SUMMARY_TOKENS
 
 _KEPT_MESSAGES = 20  # with the summary, about the 40% of the budget that recentd steps down to
@@ -49,8 +49,8 @@ class _Stub(BaseChatModel):
 
 
 @contextlib.asynccontextmanager
-async def open_agent(place: Place, *, blocking: bool) -> AsyncIterator[Side]:
-    file = str(place.path / "checkpoints.db")
+async def open_agent(options: SetupOptions, *, blocking: bool) -> AsyncIterator[Side]:
+    file = str(options.path / "checkpoints.db")
     async with contextlib.AsyncExitStack() as stack:
         saver: SqliteSaver | AsyncSqliteSaver
         if blocking:
@@ -58,7 +58,7 @@ async def open_agent(place: Place, *, blocking: bool) -> AsyncIterator[Side]:
         else:
             saver = await stack.enter_async_context(AsyncSqliteSaver.from_conn_string(file))
         summarizing: Any = SummarizationMiddleware(
-            _Stub(text=" word" * SUMMARY_TOKENS, latency=place.latency),
+            _Stub(text=" word" * SUMMARY_TOKENS, latency=options.latency),
             trigger=("tokens", BUDGET),
             keep=("messages", _KEPT_MESSAGES),
             trim_tokens_to_summarize=None,

@@ -15,7 +15,7 @@ from recentd.scripts.bench.compare.long_store import LONG, long_store, query
 from recentd.scripts.bench.compare.speed import PACE
 from recentd.scripts.bench.environment import PREFIX
 from recentd.scripts.bench.numbers import MEGABYTE, quantity
-from recentd.scripts.cli.importer import Restorer, Stopped
+from recentd.scripts.cli.importer import Importer, Stopped
 from recentd.scripts.cli.text import counted
 from recentd.scripts.transcripts import Transcript
 
@@ -34,7 +34,7 @@ def neighbours(bench: Bench) -> Iterator[Figure]:
 
     def bring_in(client: Client, number: int, stop: threading.Event) -> None:
         with contextlib.suppress(Stopped):
-            Restorer(client, lambda _: None, stop).restore(Transcript(f"{PREFIX}import-{number}", history))
+            Importer(client, lambda _: None, stop).store(Transcript(f"{PREFIX}import-{number}", history))
 
     def search(client: Client, number: int, _: threading.Event) -> None:
         client.conversation(LONG).search(query(bench, number))

@@ -48,7 +48,7 @@ def _time_all(bench: Bench, client: Client, chat: Conversation) -> dict[str, flo
 
 
 def _operations(bench: Bench, client: Client, chat: Conversation) -> list[tuple[str, Step, Step]]:
-    """Each one's name, its untimed preparation, and itself."""
+    """For each operation: its name, its untimed preparation, and the call to time."""
     history = [entry.message for entry in chat.entries()]
     last, words, pair = len(history), query(bench, 1), bench.corpus.turn(1, 0)
     copy = client.conversation(f"{chat.name}-copy")

@@ -12,7 +12,7 @@ from recentd.scripts.bench.compare import neighbours, ops, size, speed
 from recentd.scripts.bench.compare.bench import Bench, versions
 from recentd.scripts.bench.compare.figures import Figure
 from recentd.scripts.bench.corpus import sized
-from recentd.scripts.bench.environment import borrowed_database, describe, machine, model_process
+from recentd.scripts.bench.environment import describe, empty_database, machine, model_process
 from recentd.scripts.bench.numbers import quantity
 from recentd.scripts.cli.terminal import Cell, display, progress, table
 from recentd.scripts.cli.text import counted, one_line
@@ -32,7 +32,7 @@ def compare(
     text = transcript.name if transcript else "generated"
     display(describe(facts), f"text: {one_line(text)}; {seconds:g} s a side, in {counted(rounds, 'round')}")
     results: dict[str, list[Figure]] = {}
-    with borrowed_database(store), model_process() as model, contextlib.ExitStack() as stack:
+    with empty_database(store), model_process() as model, contextlib.ExitStack() as stack:
         bench = Bench(corpus, model, stack, seconds, rounds, scale, store)
         for name in parts:
             began = time.monotonic()

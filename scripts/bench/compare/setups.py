@@ -1,4 +1,4 @@
-"""How each side does the standard turn, in every set-up that might be its best.
+"""How each side (recentd or a peer) does the standard turn, in every set-up that might be its fastest.
 
 Peers are imported where they are used, which is in a process of their own.
 """
@@ -25,7 +25,7 @@ RECENTD, SESSION, LANGCHAIN, REDIS = "recentd", "SQLiteSession", "LangChain", "R
 
 
 @attrs.frozen
-class Place:
+class SetupOptions:
     path: Path  # a server's socket, or a folder for files
     latency: float = 0.0  # of the summariser
     decode: bool = True
@@ -41,26 +41,26 @@ class Side:
 class Setup:
     """With `threads` and `serial`, the side's coroutines block and never suspend."""
 
-    open: Callable[[Place], contextlib.AbstractAsyncContextManager[Side]]
+    open: Callable[[SetupOptions], contextlib.AbstractAsyncContextManager[Side]]
     schedule: Literal["tasks", "threads", "serial"] = "tasks"
 
 
-async def _settled(result: Any) -> Any:
+async def _await_if_needed(result: Any) -> Any:
     """Lets one piece of code drive both the blocking and the async form of a client."""
     return await result if asyncio.iscoroutine(result) else result
 
 
 @contextlib.asynccontextmanager
-async def _recentd(place: Place, *, blocking: bool) -> AsyncIterator[Side]:
-    client = Client(place.path) if blocking else AsyncClient(place.path)
+async def _recentd(options: SetupOptions, *, blocking: bool) -> AsyncIterator[Side]:
+    client = Client(options.path) if blocking else AsyncClient(options.path)
 
     async def turn(name: str, messages: Sequence[Message]) -> bool:
-        context = await _settled(client.conversation(name).turn(*messages))
-        if place.decode and context.messages[-1] != messages[-1]:
+        context = await _await_if_needed(client.conversation(name).turn(*messages))
+        if options.decode and context.messages[-1] != messages[-1]:
             raise RuntimeError(f"the context of {name} does not end with the message that was sent")
         return bool(context.degraded)
 
-    yield Side(lambda name, messages: _settled(client.conversation(name).append(messages)), turn)
+    yield Side(lambda name, messages: _await_if_needed(client.conversation(name).append(messages)), turn)
     if isinstance(client, Client):
         client.close()
     else:
@@ -68,14 +68,14 @@ async def _recentd(place: Place, *, blocking: bool) -> AsyncIterator[Side]:
 
 
 @contextlib.asynccontextmanager
-async def _session(place: Place, *, shared: bool, threads: int | None = None) -> AsyncIterator[Side]:
+async def _session(options: SetupOptions, *, shared: bool, threads: int | None = None) -> AsyncIterator[Side]:
     from agents import SQLiteSession
 
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(threads))
     sessions: dict[str, SQLiteSession] = {}
 
     async def fill(name: str, messages: Sequence[Any]) -> None:
-        sessions[name] = SQLiteSession(name, place.path / f"{'all' if shared else name}.db")
+        sessions[name] = SQLiteSession(name, options.path / f"{'all' if shared else name}.db")
         await sessions[name].add_items(list(messages))
 
     async def turn(name: str, messages: Sequence[Any]) -> bool:
@@ -89,24 +89,24 @@ async def _session(place: Place, *, shared: bool, threads: int | None = None) ->
 
 
 @contextlib.asynccontextmanager
-async def _redis(place: Place, *, blocking: bool) -> AsyncIterator[Side]:
+async def _redis(options: SetupOptions, *, blocking: bool) -> AsyncIterator[Side]:
     import redis.asyncio
 
-    client: Any = (redis.Redis if blocking else redis.asyncio.Redis)(unix_socket_path=str(place.path))
+    client: Any = (redis.Redis if blocking else redis.asyncio.Redis)(unix_socket_path=str(options.path))
     encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
 
     async def turn(name: str, messages: Sequence[Message]) -> bool:
         both = client.pipeline(transaction=False).rpush(name, *map(encode, messages)).lrange(name, -LAST_ITEMS, -1)
-        _, items = await _settled(both.execute())
+        _, items = await _await_if_needed(both.execute())
         list(map(decode, items))
         return False
 
     yield Side(turn, turn)
-    await _settled(client.close() if blocking else client.aclose())
+    await _await_if_needed(client.close() if blocking else client.aclose())
 
 
-def _langchain(place: Place, *, blocking: bool) -> Any:
-    return resolve_name(f"{__package__}.langchain:open_agent")(place, blocking=blocking)
+def _langchain(options: SetupOptions, *, blocking: bool) -> Any:
+    return resolve_name(f"{__package__}.langchain:open_agent")(options, blocking=blocking)
 
 
 SETUPS: dict[str, dict[str, Setup]] = {

@@ -12,8 +12,8 @@ from recentd.scripts.bench.compare.bench import (
     cpu_note,
     degraded_share,
     median_of,
+    missing_requirement,
     ratio,
-    why_absent,
 )
 from recentd.scripts.bench.compare.driver import Sample
 from recentd.scripts.bench.compare.figures import Figure
@@ -38,7 +38,7 @@ def throughput(bench: Bench) -> Iterator[Figure]:
     for side, trial in trials.items():
         yield _throughput(f"{side} ({trial.setup})", samples[side])
     for peer, least in ((SESSION, 3), (LANGCHAIN, 20), (REDIS, None)):
-        yield _beside(peer, samples, _rate, at_least=least)
+        yield _ratio_to(peer, samples, _rate, at_least=least)
     yield degraded_share(samples[RECENTD], at_most=1)
 
 
@@ -49,7 +49,7 @@ def single(bench: Bench) -> Iterator[Figure]:
     samples = bench.alternate(trials, stretch=0.5)
     for side, trial in trials.items():
         yield median_of(f"{side} ({trial.setup})", [1e3 * each.median for each in samples[side]], "ms")
-    yield _beside(SESSION, samples, median, at_most=1)
+    yield _ratio_to(SESSION, samples, median, at_most=1)
     yield degraded_share(samples[RECENTD], at_most=1)
 
 
@@ -60,7 +60,7 @@ def paced(bench: Bench) -> Iterator[Figure]:
     yield median_of("recentd, median", [1e3 * each.median for each in samples], "ms")
     yield median_of("recentd, p99", [1e3 * each.p99 for each in samples], "ms", at_most=10 * _SLOW_MODEL_SECONDS)
     yield degraded_share(samples, at_most=1)
-    if reason := why_absent(LANGCHAIN):
+    if reason := missing_requirement(LANGCHAIN):
         yield Figure("LangChain, p99", None, "ms", reason)
         return
     # Not on one thread, where a summary would hold up every conversation.
@@ -92,14 +92,14 @@ def postgres(bench: Bench) -> Iterator[Figure]:
 
 
 def _best_of_each(bench: Bench, sides: Sequence[str], load: Trial, cost: Callable[[Sample], float]) -> dict[str, Trial]:
-    return {side: bench.best(attrs.evolve(load, side=side), cost) for side in sides if not why_absent(side)}
+    return {side: bench.best(attrs.evolve(load, side=side), cost) for side in sides if not missing_requirement(side)}
 
 
 def _throughput(label: str, samples: list[Sample]) -> Figure:
     return median_of(label, [sample.rate for sample in samples], "turns/s", cpu_note(samples))
 
 
-def _beside(
+def _ratio_to(
     peer: str,
     samples: dict[str, list[Sample]],
     of: Callable[[Sample], float],
@@ -107,6 +107,6 @@ def _beside(
     at_most: float | None = None,
 ) -> Figure:
     measure = f"recentd / {peer}"
-    if reason := why_absent(peer):
+    if reason := missing_requirement(peer):
         return Figure(measure, None, "x", reason, at_least, at_most)
     return ratio(measure, samples[RECENTD], samples[peer], of, at_least=at_least, at_most=at_most)

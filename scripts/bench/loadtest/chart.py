@@ -7,7 +7,7 @@ from html import escape
 
 import attrs
 
-from recentd.scripts.bench.loadtest.cluster import Mark
+from recentd.scripts.bench.loadtest.cluster import FaultRecord
 from recentd.scripts.bench.loadtest.runner import Result
 from recentd.scripts.bench.loadtest.summary import outline
 from recentd.scripts.bench.loadtest.timeline import Point
@@ -64,7 +64,7 @@ def _panels(result: Result) -> list[_Panel]:
         _Series("degraded", _RED, lambda point: point.degraded * point.turns_per_second, floor=lambda point: 0),
         _Series("answered", _BLUE, lambda point: point.turns_per_second),
     ]
-    footprint = [
+    resource_usage = [
         _Series("descriptors", _GREY, lambda point: point.descriptors),
         _Series("resident MB", _PURPLE, lambda point: point.memory_mb),
     ]
@@ -73,7 +73,7 @@ def _panels(result: Result) -> list[_Panel]:
         _Panel(f"Latency from {since}, ms", 180, latency, logarithmic=True),
         _Panel("Window, tokens", 140, window),
         _Panel("Turns a second", 80, turns),
-        _Panel("Memory and descriptors", 80, footprint),
+        _Panel("Memory and descriptors", 80, resource_usage),
     ]
 
 
@@ -107,7 +107,7 @@ def chart(title: str, result: Result) -> str:
     ])  # fmt: skip
 
 
-def _fault_labels(marks: Sequence[Mark], x: Callable[[float], float]) -> Iterator[str]:
+def _fault_labels(marks: Sequence[FaultRecord], x: Callable[[float], float]) -> Iterator[str]:
     taken = 0.0
     for mark in marks:
         label, colour = _FAULTS[mark.kind]

@@ -1,4 +1,4 @@
-"""The processes under test, and the faults that are done to them."""
+"""The processes under test, and the faults that are injected into them."""
 
 import asyncio
 import contextlib
@@ -14,12 +14,12 @@ from msgspec import Struct
 
 from recentd.scripts.bench.environment import Model
 from recentd.scripts.bench.loadtest.promises import Interruption
-from recentd.scripts.bench.loadtest.scenario import BreakerState, Burst, Fault, Kill, Scenario, Slow
+from recentd.scripts.bench.loadtest.scenario import Burst, Fault, Kill, Outage, Scenario, Slow
 from recentd.scripts.bench.numbers import MEGABYTE
-from recentd.scripts.testing.process import PATIENCE, DaemonProcess
+from recentd.scripts.testing.process import TIMEOUT_SECONDS, DaemonProcess
 
 
-class Mark(Struct):
+class FaultRecord(Struct):
     """A fault as it really happened."""
 
     kind: str
@@ -28,17 +28,17 @@ class Mark(Struct):
 
 
 @attrs.define
-class Stage:
+class Cluster:
     scenario: Scenario
     model: Model
     daemons: list[DaemonProcess]
     restart_command: str | None
-    marks: list[Mark] = attrs.Factory(list)
+    marks: list[FaultRecord] = attrs.Factory(list)
     interruptions: list[Interruption] = attrs.Factory(list)
     _began: float = 0.0
-    _model_faults: list[BreakerState | Slow] = attrs.Factory(list)
+    _model_faults: list[Outage | Slow] = attrs.Factory(list)
     _killed: set[DaemonProcess] = attrs.Factory(set)
-    _database: asyncio.Lock = attrs.Factory(asyncio.Lock)  # a daemon refuses to start while it is away
+    _database: asyncio.Lock = attrs.Factory(asyncio.Lock)  # a daemon refuses to start while the database is down
 
     def begin(self) -> None:
         self._set_model()
@@ -47,27 +47,27 @@ class Stage:
     def now(self) -> float:
         return time.perf_counter() - self._began
 
-    async def inflict(self, fault: Fault) -> None:
+    async def inject(self, fault: Fault) -> None:
         await asyncio.sleep(fault.at - self.now())
         start = self.now()
-        if isinstance(fault, Burst):  # the conversations see to it themselves
-            await self._endure(fault.seconds)
-        elif isinstance(fault, BreakerState | Slow):
+        if isinstance(fault, Burst):  # each conversation raises its own rate
+            await self._sleep_within_run(fault.seconds)
+        elif isinstance(fault, Outage | Slow):
             self._model_faults.append(fault)
             await asyncio.to_thread(self._set_model)
-            await self._endure(fault.seconds)
+            await self._sleep_within_run(fault.seconds)
             self._model_faults.remove(fault)
             await asyncio.to_thread(self._set_model)
         else:
             with self._interruption():
                 await (self._kill(fault) if isinstance(fault, Kill) else self._restart_database())
-        self.marks.append(Mark(fault.kind, round(start, 3), round(self.now(), 3)))
+        self.marks.append(FaultRecord(fault.kind, round(start, 3), round(self.now(), 3)))
 
-    def dead(self) -> list[DaemonProcess]:
-        """Those that exited by themselves."""
+    def crashed(self) -> list[DaemonProcess]:
+        """The daemons that exited without being killed."""
         return [daemon for daemon in self.daemons if not daemon.running and daemon not in self._killed]
 
-    def footprint(self) -> tuple[float, int] | None:
+    def resource_usage(self) -> tuple[float, int] | None:
         """The megabytes and descriptors of all daemons, if all are up."""
         if self._killed:
             return None
@@ -78,13 +78,13 @@ class Stage:
         except psutil.Error:
             return None
 
-    async def _endure(self, seconds: float) -> None:
+    async def _sleep_within_run(self, seconds: float) -> None:
         await asyncio.sleep(min(seconds, self.scenario.seconds - self.now()))
 
     def _set_model(self) -> None:
         faults = list(self._model_faults)
         latency = max((fault.latency for fault in faults if isinstance(fault, Slow)), default=self.scenario.latency)
-        self.model.behave(latency=latency, down=any(isinstance(fault, BreakerState) for fault in faults))
+        self.model.set_behaviour(latency=latency, down=any(isinstance(fault, Outage) for fault in faults))
 
     async def _kill(self, fault: Kill) -> None:
         daemon = self.daemons[fault.daemon - 1]
@@ -92,7 +92,7 @@ class Stage:
             return
         self._killed.add(daemon)
         await asyncio.to_thread(daemon.kill)
-        await self._endure(fault.seconds)
+        await self._sleep_within_run(fault.seconds)
         async with self._database:
             await asyncio.to_thread(daemon.start)
         self._killed.remove(daemon)
@@ -102,7 +102,7 @@ class Stage:
         restart = partial(subprocess.run, self.restart_command, shell=True, check=True, stdout=subprocess.DEVNULL)
         try:
             async with self._database:
-                await asyncio.to_thread(restart, timeout=PATIENCE)
+                await asyncio.to_thread(restart, timeout=TIMEOUT_SECONDS)
         except subprocess.SubprocessError as error:
             raise click.ClickException(f"--restart-command failed: {error}") from None
 

@@ -6,7 +6,7 @@ import click
 from msgspec.structs import replace
 
 from recentd.scripts.bench.loadtest.chart import chart
-from recentd.scripts.bench.loadtest.runner import play
+from recentd.scripts.bench.loadtest.runner import run_scenario
 from recentd.scripts.bench.loadtest.scenario import RestartDatabase, load_scenario, shipped
 from recentd.scripts.bench.loadtest.summary import outline, print_summary
 from recentd.scripts.bench.options import measuring, out_option, store_option, write_result
@@ -29,7 +29,9 @@ def loadtest_command(
     It checks the four promises as it goes, and exits with status 1 if one was breached.
     """
     scenario = load_scenario(name)
-    scenario = replace(scenario, transcript=transcript or scenario.transcript).lasting(seconds or scenario.seconds)
+    scenario = replace(scenario, transcript=transcript or scenario.transcript).with_duration(
+        seconds or scenario.seconds
+    )
     restarts = any(isinstance(fault, RestartDatabase) for fault in scenario.faults)
     if (restarts or scenario.daemons > 1) and not store:
         raise click.UsageError(f"{name} needs PostgreSQL: give --store")
@@ -38,7 +40,7 @@ def loadtest_command(
     title = Path(name).stem
     with measuring(out):
         display(*map(one_line, filter(None, (f"{title}: {outline(scenario)}", scenario.description))))
-        result = play(scenario, store, restart_command)
+        result = run_scenario(scenario, store, restart_command)
     print_summary(result)
     write_result(out / f"{title}.json", as_json(result, indent=2))
     write_result(out / f"{title}.svg", chart(title, result).encode())

@@ -11,7 +11,7 @@ _MENTION_EVERY = 40  # turns: longer than a window of 8,000 holds, so the path h
 
 
 @attrs.define
-class Script:
+class ScriptedConversation:
     corpus: Corpus
     index: int
     names_a_file: bool = True

@@ -13,7 +13,7 @@ from recentd.protocol import Context, Hit, Policy
 from recentd.protocol.messages import Message, read
 from recentd.protocol.messages.text import plain_text
 from recentd.scripts.bench.corpus import Turn
-from recentd.scripts.bench.loadtest.conversation import Script
+from recentd.scripts.bench.loadtest.conversation import ScriptedConversation
 from recentd.scripts.testing.validator import Validator, count_message
 
 Promise = Literal["It fits", "It does not stall", "It loses nothing", "It keeps what matters", "It stays flat"]
@@ -37,14 +37,14 @@ class Verdict(Struct):
 
 @attrs.define
 class Interruption:
-    """A time in which a daemon or the database was away on purpose."""
+    """A time in which a daemon or the database was stopped on purpose."""
 
     start: float
     end: float = math.inf
 
 
 @attrs.define
-class Referee:
+class PromiseChecker:
     policy: Policy
     stall: float
     validator: Validator
@@ -53,17 +53,17 @@ class Referee:
     _breaches: Counter[Promise] = attrs.Factory(Counter)
     _examples: dict[Promise, list[str]] = attrs.Factory(dict)
 
-    def turn(self, script: Script, sent: Turn, context: Context, began: float, ended: float) -> None:
+    def turn(self, script: ScriptedConversation, sent: Turn, context: Context, began: float, ended: float) -> None:
         """The cheap checks, for every reply. `script` is as it was before the turn."""
         self._checks.update((FITS, NO_STALL, NO_LOSS))
         if context.tokens > self.policy.budget:
             self.breach(FITS, f"{script.name}: {context.tokens} tokens are over the budget of {self.policy.budget}")
         if context.seq != script.seq + len(sent):
             self.breach(NO_LOSS, f"{script.name}: seq is {context.seq} after {script.seq + len(sent)} messages")
-        if ended - began > self.stall and not self._excused(script, sent, began, ended):
+        if ended - began > self.stall and not self._may_wait(script, sent, began, ended):
             self.breach(NO_STALL, f"{script.name}: a turn that fits took {ended - began:.3g} s, at {began:.1f} s")
 
-    def context(self, script: Script, messages: Sequence[Message]) -> None:
+    def context(self, script: ScriptedConversation, messages: Sequence[Message]) -> None:
         """The costly checks: an independent count, the providers' rules, and what must be there."""
         self._checks.update((FITS, KEEPS))
         for fault in self.validator.faults(messages, self.policy.budget):
@@ -81,7 +81,7 @@ class Referee:
             if words not in text:
                 self.breach(KEEPS, f"{script.name}: {what} is not in the context at seq {script.seq}")
 
-    def history(self, script: Script, stored: Sequence[Message], *, in_doubt: bool) -> None:
+    def history(self, script: ScriptedConversation, stored: Sequence[Message], *, in_doubt: bool) -> None:
         """`in_doubt`: one more turn was sent and never answered, so it may be there, whole."""
         self._checks[NO_LOSS] += 1
         expected = script.messages(script.turns)
@@ -90,7 +90,7 @@ class Referee:
             same = next((at for at, (one, other) in pairs if one != other), min(len(stored), len(expected)))
             self.breach(NO_LOSS, f"{script.name}: the history differs from what was acknowledged at seq {same + 1}")
 
-    def search(self, script: Script, hits: Sequence[Hit]) -> None:
+    def search(self, script: ScriptedConversation, hits: Sequence[Hit]) -> None:
         self._checks[NO_LOSS] += 1
         if 1 not in [hit.seq for hit in hits]:
             self.breach(NO_LOSS, f"{script.name}: a search does not find the first message")
@@ -116,7 +116,7 @@ class Referee:
         promises = dict.fromkeys((FITS, NO_STALL, NO_LOSS, KEEPS, *self._checks))
         return [Verdict(one, self._checks[one], self._breaches[one], self._examples.get(one, [])) for one in promises]
 
-    def _excused(self, script: Script, sent: Turn, began: float, ended: float) -> bool:
+    def _may_wait(self, script: ScriptedConversation, sent: Turn, began: float, ended: float) -> bool:
         if any(away.start <= ended and began <= away.end + _RECOVERY_SECONDS for away in self.interruptions):
             return True
         # The daemon counts a little more framing than the validator does.

@@ -1,4 +1,4 @@
-"""Plays a scenario: prepares the conversations, sends their turns, and reads everything back."""
+"""Runs a scenario: prepares the conversations, sends their turns, and reads everything back."""
 
 import asyncio
 import contextlib
@@ -12,14 +12,14 @@ from msgspec import Struct
 
 from recentd.protocol import AsyncClient, AsyncConversation, CannotFit, Context, Policy, RecentdError, Unavailable
 from recentd.scripts.bench import corpus
-from recentd.scripts.bench.environment import borrowed_database, in_turns, machine, model_process
-from recentd.scripts.bench.loadtest.cluster import Mark, Stage
-from recentd.scripts.bench.loadtest.conversation import PINNED_SEQ, Script
-from recentd.scripts.bench.loadtest.promises import FITS, NO_LOSS, NO_STALL, Referee, Verdict
+from recentd.scripts.bench.environment import empty_database, machine, model_process, run_concurrently
+from recentd.scripts.bench.loadtest.cluster import Cluster, FaultRecord
+from recentd.scripts.bench.loadtest.conversation import PINNED_SEQ, ScriptedConversation
+from recentd.scripts.bench.loadtest.promises import FITS, NO_LOSS, NO_STALL, PromiseChecker, Verdict
 from recentd.scripts.bench.loadtest.scenario import Kill, Scenario
 from recentd.scripts.bench.loadtest.timeline import Point, Spread, Timeline
 from recentd.scripts.cli.terminal import progress
-from recentd.scripts.testing.process import PATIENCE, DaemonProcess
+from recentd.scripts.testing.process import TIMEOUT_SECONDS, DaemonProcess
 from recentd.scripts.testing.validator import Validator
 
 T = TypeVar("T")
@@ -40,43 +40,47 @@ class Result(Struct):
     model_requests: int
     latency_ms: Spread | None
     tokens: Spread | None
-    faults: list[Mark]
+    faults: list[FaultRecord]
     promises: list[Verdict]
     timeline: list[Point]
 
     @property
     def breached(self) -> str:
-        """The promises that were, in words; empty if none."""
+        """The names of the breached promises; empty if none."""
         return ", ".join(verdict.promise.lower() for verdict in self.promises if verdict.breaches)
 
 
-def play(scenario: Scenario, store: str | None, restart_command: str | None) -> Result:
+def run_scenario(scenario: Scenario, store: str | None, restart_command: str | None) -> Result:
     if scenario.transcript:
         text = corpus.replayed(Path(scenario.transcript))
     else:
         text = corpus.sized(None, scenario.user_tokens, scenario.assistant_tokens)
-    with borrowed_database(store), model_process() as model, contextlib.ExitStack() as stack:
+    with empty_database(store), model_process() as model, contextlib.ExitStack() as stack:
         daemons = []
         for _ in range(scenario.daemons):
             daemons.append(stack.enter_context(DaemonProcess(store=store, **model.options, **scenario.daemon)))
-            stack.callback(daemons[-1].kill)  # a stop would write every recent.json, into a folder that is going
-        return asyncio.run(_Play(Stage(scenario, model, daemons, restart_command), text).run())
+            stack.callback(
+                daemons[-1].kill
+            )  # a stop would write every recent.json, into a folder that is about to be deleted
+        return asyncio.run(_Runner(Cluster(scenario, model, daemons, restart_command), text).run())
 
 
-class _Play:
-    def __init__(self, stage: Stage, text: corpus.Corpus) -> None:
-        self._stage, self._scenario = stage, stage.scenario
+class _Runner:
+    def __init__(self, cluster: Cluster, text: corpus.Corpus) -> None:
+        self._cluster, self._scenario = cluster, cluster.scenario
         # The ledger is bounded, and a transcript may have more identifiers of its own in play than it holds.
         names_a_file = not self._scenario.transcript
-        self._scripts = [Script(text, index, names_a_file) for index in range(self._scenario.conversations)]
+        self._scripts = [
+            ScriptedConversation(text, index, names_a_file) for index in range(self._scenario.conversations)
+        ]
         self._timeline = Timeline(self._scenario.seconds)
         validator = Validator([message for turn in text.ring for message in turn])
-        self._referee = Referee(Policy(), self._scenario.stall, validator, stage.interruptions)
+        self._checker = PromiseChecker(Policy(), self._scenario.stall, validator, cluster.interruptions)
         longest_kill = max((fault.seconds for fault in self._scenario.faults if isinstance(fault, Kill)), default=0)
-        self._patience = PATIENCE + longest_kill
+        self._patience = TIMEOUT_SECONDS + longest_kill
         # A lone daemon is waited for by the client itself. Of several, the next is tried, as a load balancer would.
-        retry_for = self._patience if len(stage.daemons) == 1 else 0
-        self._clients = [AsyncClient(daemon.socket, retry_for=retry_for) for daemon in stage.daemons]
+        retry_for = self._patience if len(cluster.daemons) == 1 else 0
+        self._clients = [AsyncClient(daemon.socket, retry_for=retry_for) for daemon in cluster.daemons]
         self._unanswered: set[int] = set()
         self._unsent = 0
         self._check_at = 0.0
@@ -85,10 +89,10 @@ class _Play:
         facts = machine()
         try:
             await self._for_each("Preparing", self._prepare)
-            prepared = self._stage.model.behave()
+            prepared = self._cluster.model.set_behaviour()
             await self._load()
-            model_requests = self._stage.model.behave() - prepared
-            for daemon in self._stage.dead():
+            model_requests = self._cluster.model.set_behaviour() - prepared
+            for daemon in self._cluster.crashed():
                 await asyncio.to_thread(daemon.start)
             await self._for_each("Verifying", self._verify)
         finally:
@@ -96,36 +100,36 @@ class _Play:
                 await client.aclose()
         timeline, points = self._timeline, self._timeline.points()
         if self._scenario.flat:
-            self._referee.flat("megabytes of memory", [point.memory_mb for point in points if point.memory_mb])
-            self._referee.flat("descriptors", [point.descriptors for point in points if point.descriptors])
+            self._checker.flat("megabytes of memory", [point.memory_mb for point in points if point.memory_mb])
+            self._checker.flat("descriptors", [point.descriptors for point in points if point.descriptors])
         return Result(
             scenario=self._scenario,
             machine=facts,
-            budget=self._referee.policy.budget,
+            budget=self._checker.policy.budget,
             turns=timeline.turns,
             unsent=self._unsent,
             degraded=timeline.degraded,
             model_requests=model_requests,
             latency_ms=timeline.latency_ms(),
             tokens=timeline.tokens(),
-            faults=sorted(self._stage.marks, key=lambda mark: mark.start),
-            promises=self._referee.verdicts(),
+            faults=sorted(self._cluster.marks, key=lambda mark: mark.start),
+            promises=self._checker.verdicts(),
             timeline=points,
         )
 
-    async def _for_each(self, title: str, work: Callable[[Script], Awaitable[None]]) -> None:
+    async def _for_each(self, title: str, work: Callable[[ScriptedConversation], Awaitable[None]]) -> None:
         with progress(title, len(self._scripts)) as advance:
 
             async def one(index: int) -> None:
                 await work(self._scripts[index])
                 advance(1)
 
-            await in_turns(len(self._scripts), one)
+            await run_concurrently(len(self._scripts), one)
 
-    async def _prepare(self, script: Script) -> None:
+    async def _prepare(self, script: ScriptedConversation) -> None:
         chat = self._clients[script.index % len(self._clients)].conversation(script.name)
         if self._scenario.policy or script.index == 0:
-            self._referee.policy = await chat.configure(**self._scenario.policy)
+            self._checker.policy = await chat.configure(**self._scenario.policy)
         script.turns = 1 + corpus.head_start(script.index, self._scenario.history)
         script.seq = await chat.append(script.messages(script.turns))
         await chat.pin(PINNED_SEQ)
@@ -133,16 +137,16 @@ class _Play:
 
     async def _load(self) -> None:
         gc.freeze()  # or else a full collection, walking the libraries and the text, shows up as latency
-        self._stage.begin()
+        self._cluster.begin()
         talks = [asyncio.create_task(self._talk(script)) for script in self._scripts]
-        faults = [asyncio.create_task(self._stage.inflict(fault)) for fault in self._scenario.faults]
+        faults = [asyncio.create_task(self._cluster.inject(fault)) for fault in self._scenario.faults]
         try:
             if await self._watch(faults):
                 await asyncio.gather(*faults)
                 ended, hung = await asyncio.wait(talks, timeout=self._patience)
                 await asyncio.gather(*ended)
                 if hung:
-                    self._referee.breach(NO_STALL, f"{len(hung)} turns had no answer {self._patience:g} s past the end")
+                    self._checker.breach(NO_STALL, f"{len(hung)} turns had no answer {self._patience:g} s past the end")
         finally:
             for task in talks + faults:
                 task.cancel()
@@ -151,23 +155,23 @@ class _Play:
 
     async def _watch(self, faults: list[asyncio.Task[None]]) -> bool:
         """Samples the daemons until the time is over. False if one died first."""
-        stage, shown = self._stage, 0
+        cluster, shown = self._cluster, 0
         with progress("Playing, seconds", round(self._scenario.seconds)) as advance:
-            while (now := stage.now()) < self._scenario.seconds:
-                for daemon in stage.dead():
+            while (now := cluster.now()) < self._scenario.seconds:
+                for daemon in cluster.crashed():
                     last_words = daemon.log.strip().rpartition("\n")[2]
-                    self._referee.breach(NO_STALL, f"a daemon exited by itself at {now:.1f} s: {last_words}")
+                    self._checker.breach(NO_STALL, f"a daemon exited by itself at {now:.1f} s: {last_words}")
                     return False
                 await asyncio.gather(*(fault for fault in faults if fault.done()))  # raises what one raised
-                if footprint := stage.footprint():
-                    self._timeline.at(now).memory_mb, self._timeline.at(now).descriptors = footprint
+                if resource_usage := cluster.resource_usage():
+                    self._timeline.at(now).memory_mb, self._timeline.at(now).descriptors = resource_usage
                 advance(int(now) - shown)
                 shown = int(now)
                 await asyncio.sleep(min(self._timeline.width / 2, 0.5))
         return True
 
-    async def _talk(self, script: Script) -> None:
-        scenario, now = self._scenario, self._stage.now
+    async def _talk(self, script: ScriptedConversation) -> None:
+        scenario, now = self._scenario, self._cluster.now
         due = scenario.due_after(0, script.index / len(self._scripts)) if scenario.rate else now()
         while max(due, now()) < scenario.seconds:
             if due > now():
@@ -176,52 +180,52 @@ class _Play:
                 await self._turn(script, due)
             except RecentdError as error:
                 promise = FITS if isinstance(error, CannotFit) else NO_STALL
-                self._referee.breach(promise, f"{script.name}: {error.code} at {now():.1f} s: {error.message}")
+                self._checker.breach(promise, f"{script.name}: {error.code} at {now():.1f} s: {error.message}")
                 return
             due = scenario.due_after(due) if scenario.rate else now()
         while scenario.rate and due < scenario.seconds:
             self._unsent += 1
             due = scenario.due_after(due)
 
-    async def _turn(self, script: Script, due: float) -> None:
-        sent, key, began = script.turn(script.turns), f"turn-{script.turns}", self._stage.now()
+    async def _turn(self, script: ScriptedConversation, due: float) -> None:
+        sent, key, began = script.turn(script.turns), f"turn-{script.turns}", self._cluster.now()
         self._unanswered.add(script.index)
         context: Context = await self._ask(script, lambda chat: chat.turn(*sent, key=key))
         messages = context.messages
-        ended = self._stage.now()
+        ended = self._cluster.now()
         self._unanswered.remove(script.index)
         self._timeline.add(due, ended, context.tokens, context.degraded)
-        self._referee.turn(script, sent, context, began, ended)
+        self._checker.turn(script, sent, context, began, ended)
         script.turns, script.seq, script.tokens = script.turns + 1, context.seq, context.tokens
         if ended >= self._check_at:
             self._check_at = ended + _CHECK_EVERY
-            self._referee.context(script, messages)
+            self._checker.context(script, messages)
 
-    async def _verify(self, script: Script) -> None:
+    async def _verify(self, script: ScriptedConversation) -> None:
         async def history(chat: AsyncConversation) -> list[Any]:
             return [entry.message async for entry in chat.entries()]
 
         in_doubt = script.index in self._unanswered
         try:
-            async with asyncio.timeout(10 * PATIENCE):
-                self._referee.history(script, await self._ask(script, history), in_doubt=in_doubt)
+            async with asyncio.timeout(10 * TIMEOUT_SECONDS):
+                self._checker.history(script, await self._ask(script, history), in_doubt=in_doubt)
                 if script.index < _SEARCHED:
-                    self._referee.search(script, await self._ask(script, lambda chat: chat.search(script.ticket)))
+                    self._checker.search(script, await self._ask(script, lambda chat: chat.search(script.ticket)))
                 if not in_doubt:
                     context = await self._ask(script, lambda chat: chat.context(wait=0))
-                    self._referee.context(script, context.messages)
+                    self._checker.context(script, context.messages)
         except (RecentdError, TimeoutError) as error:
-            self._referee.breach(NO_LOSS, f"{script.name} cannot be read back: {str(error) or 'no answer'}")
+            self._checker.breach(NO_LOSS, f"{script.name} cannot be read back: {str(error) or 'no answer'}")
 
-    async def _ask(self, script: Script, request: Callable[[AsyncConversation], Awaitable[T]]) -> T:
+    async def _ask(self, script: ScriptedConversation, request: Callable[[AsyncConversation], Awaitable[T]]) -> T:
         """Each turn of a conversation goes to the next daemon."""
-        deadline = self._stage.now() + self._patience
+        deadline = self._cluster.now() + self._patience
         for attempt in itertools.count():
             client = self._clients[(script.index + script.turns + attempt) % len(self._clients)]
             try:
                 return await request(client.conversation(script.name))
             except Unavailable:
-                if self._stage.now() >= deadline:
+                if self._cluster.now() >= deadline:
                     raise
                 if (attempt + 1) % len(self._clients) == 0:
                     await asyncio.sleep(_FAILOVER_PAUSE)

@@ -21,7 +21,7 @@ Seconds = Annotated[float, Meta(ge=0, le=1e6)]
 Positive = Annotated[float, Meta(gt=0, le=1e6)]
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 
-# The others would point the test at something real.
+# Other daemon options could point the test at a real model or store.
 DAEMON_OPTIONS = ("budget", "llm_api", "llm_input_tokens", "llm_concurrency", "llm_timeout", "log_level")
 
 
@@ -36,26 +36,26 @@ class Fault(Struct, tag_field="kind", frozen=True, kw_only=True):
         return replace(self, at=self.at * factor)
 
 
-class Lasting(Fault, frozen=True, kw_only=True):
+class TimedFault(Fault, frozen=True, kw_only=True):
     seconds: Seconds
 
     def stretched(self, factor: float) -> Self:
         return replace(self, at=self.at * factor, seconds=self.seconds * factor)
 
 
-class BreakerState(Lasting, tag="outage", frozen=True, kw_only=True):
+class Outage(TimedFault, tag="outage", frozen=True, kw_only=True):
     pass
 
 
-class Slow(Lasting, tag="slow", frozen=True, kw_only=True):
+class Slow(TimedFault, tag="slow", frozen=True, kw_only=True):
     latency: Seconds
 
 
-class Burst(Lasting, tag="burst", frozen=True, kw_only=True):
+class Burst(TimedFault, tag="burst", frozen=True, kw_only=True):
     rate: Positive
 
 
-class Kill(Lasting, tag="kill", frozen=True, kw_only=True):
+class Kill(TimedFault, tag="kill", frozen=True, kw_only=True):
     seconds: Seconds = 0.0  # until it is started again
     daemon: Count = 1
 
@@ -65,7 +65,7 @@ class RestartDatabase(Fault, tag="restart_database", frozen=True, kw_only=True):
 
 
 _FAULTS: dict[str, type[Fault]] = {
-    str(fault.__struct_config__.tag): fault for fault in (BreakerState, Slow, Burst, Kill, RestartDatabase)
+    str(fault.__struct_config__.tag): fault for fault in (Outage, Slow, Burst, Kill, RestartDatabase)
 }
 
 
@@ -84,7 +84,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     flat: bool = False
     policy: dict[str, Any] = {}
     daemon: dict[str, Any] = {}
-    faults: list[BreakerState | Slow | Burst | Kill | RestartDatabase] = []
+    faults: list[Outage | Slow | Burst | Kill | RestartDatabase] = []
 
     def __post_init__(self) -> None:
         for fault in self.faults:
@@ -95,13 +95,13 @@ class Scenario(Struct, frozen=True, kw_only=True):
             if isinstance(fault, Burst) and not self.rate:
                 raise ValueError("a burst needs a `rate` to rise from")
 
-    def lasting(self, seconds: float) -> "Scenario":
+    def with_duration(self, seconds: float) -> "Scenario":
         """Longer or shorter, with its faults moved in proportion."""
         faults = [fault.stretched(seconds / self.seconds) for fault in self.faults]
         return replace(self, seconds=seconds, faults=faults)
 
     def due_after(self, moment: float, turns: float = 1.0) -> float:
-        """When a paced conversation has been owed `turns` more turns."""
+        """The time by which a paced conversation should have sent `turns` more turns."""
         assert self.rate
         bursts = [fault for fault in self.faults if isinstance(fault, Burst)]
         edges = sorted(edge for burst in bursts for edge in (burst.at, burst.at + burst.seconds) if edge > moment)

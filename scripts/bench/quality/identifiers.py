@@ -11,7 +11,7 @@ from itertools import takewhile
 from recentd.actors.compaction.tokens import count_message
 from recentd.protocol import Client, Conversation
 from recentd.protocol.messages import Reading, read
-from recentd.scripts.bench.quality.measure import Figure, scratch_conversation, settle, sliding_window
+from recentd.scripts.bench.quality.measure import Figure, sliding_window, temporary_conversation, wait_for_summary
 from recentd.scripts.transcripts import Transcript
 
 _TOKEN = re.compile(r"\w[\w./@-]{3,}\w", re.ASCII)
@@ -23,7 +23,7 @@ _SYMBOL = re.compile(r"\w[_.]\w|[a-z][A-Z]")
 def measure_identifiers(client: Client, transcripts: Sequence[Transcript], budget: int) -> list[Figure]:
     ids, symbols = Figure("Paths, ids and dates"), Figure("Names in code")
     for transcript in transcripts:
-        with scratch_conversation(client, budget=budget) as chat:
+        with temporary_conversation(client, budget=budget) as chat:
             for token, sliding, recentd in _uses(chat, transcript, budget):
                 figure = ids if _CODE.search(token) or _PATH.search(token) else symbols
                 figure.count(sliding=sliding, recentd=recentd)
@@ -42,7 +42,7 @@ def _uses(chat: Conversation, transcript: Transcript, budget: int) -> Iterator[t
             continue
         context = chat.turn(transcript.messages[sent:at])
         sent = at
-        settle(chat)
+        wait_for_summary(chat)
         if sum(tokens[:at]) <= budget:
             continue
         turn = takewhile(lambda item: item.item, readings[at:]) if reading.item else [reading]

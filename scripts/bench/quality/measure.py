@@ -34,14 +34,14 @@ def sliding_window(tokens: Sequence[int], system: int, budget: int) -> list[int]
 
 
 @contextmanager
-def scratch_conversation(client: Client, **policy: object) -> Iterator[Conversation]:
+def temporary_conversation(client: Client, **policy: object) -> Iterator[Conversation]:
     chat = client.conversation(f"quality-{uuid.uuid4().hex}")
     chat.configure(**policy)
     yield chat
     chat.delete()
 
 
-def settle(chat: Conversation) -> None:
+def wait_for_summary(chat: Conversation) -> None:
     """Lets a summary finish, as it would while a real model writes its reply, so that runs repeat."""
     while chat.status().gauge.job:
         time.sleep(0.002)

@@ -12,7 +12,7 @@ from msgspec import Struct
 from recentd.actors.compaction.tokens import count_message
 from recentd.protocol import Client
 from recentd.protocol.messages import Message, read
-from recentd.scripts.bench.quality.measure import Figure, scratch_conversation, settle, sliding_window
+from recentd.scripts.bench.quality.measure import Figure, sliding_window, temporary_conversation, wait_for_summary
 from recentd.scripts.transcripts import Unreadable
 
 # Category 5 asks about what was never said, so it has no evidence to find.
@@ -65,10 +65,10 @@ def measure_recall(client: Client, samples: Sequence[Sample], budget: int) -> li
     for sample in samples:
         tokens = [count_message(read(message)) for message in sample.messages]
         window = set(sliding_window(tokens, 0, budget))
-        with scratch_conversation(client, budget=budget) as chat:
+        with temporary_conversation(client, budget=budget) as chat:
             for message, time in zip(sample.messages, sample.times, strict=True):
                 chat.append(message, times=[time])
-                settle(chat)
+                wait_for_summary(chat)
             for question in sample.questions:
                 context = "\n".join(read(message).text for message in chat.context(query=question.text).messages)
                 present = all(sample.messages[index]["content"] in context for index in question.evidence)

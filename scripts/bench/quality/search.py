@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from recentd.protocol import Client, Conversation
 from recentd.scripts.bench.numbers import percentile
-from recentd.scripts.bench.quality.measure import scratch_conversation
+from recentd.scripts.bench.quality.measure import temporary_conversation
 
 SMALL = 600
 LARGE = 100_000
@@ -52,7 +52,7 @@ def measure_search(client: Client, messages: int, progress: Callable[[str], None
     with ExitStack() as stack:
         for number, size in enumerate(sizes, 1):
             progress(f"Storing conversation {number:,} of {len(sizes):,}")
-            chat = stack.enter_context(scratch_conversation(client, auto=False))
+            chat = stack.enter_context(temporary_conversation(client, auto=False))
             _fill(chat, size, language)
             first[size].append(_timed(chat, language))
             chats[size].append(chat)

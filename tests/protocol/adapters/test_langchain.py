@@ -235,7 +235,7 @@ def test_a_run_without_a_thread_that_raises_leaves_nothing(build, ask, client, n
 
 
 def test_a_run_sweeps_up_after_a_killed_process(build, ask, client, name, monkeypatch):
-    names = [temporary.scratch_name(f"{name}-/run/"), f"{name}-/run/mine"]
+    names = [temporary.temporary_name(f"{name}-/run/"), f"{name}-/run/mine"]
     for each in names:
         client.conversation(each).append({"role": "user", "content": "A secret"})
     agent, _ = build(fetch_then_answer)

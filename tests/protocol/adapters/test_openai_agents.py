@@ -124,7 +124,7 @@ def test_a_long_run_and_a_huge_input_fit(ask, chat, caplog):
 
 
 def test_an_ordinary_run_is_fitted_by_the_sessions_own_window(ask, session, monkeypatch):
-    monkeypatch.delattr(RecentdSession, "_fitted_apart")
+    monkeypatch.delattr(RecentdSession, "_fit_in_temporary")
     model = ScriptedModel(step for number in range(8) for step in (fetching(number), answering(number)))
     for number in range(8):
         ask(Agent("a", model=model, tools=[fetch]), f"Question {number}")
@@ -198,7 +198,7 @@ def test_a_new_session_object_keeps_the_overhead_that_was_counted(daemon, chat):
 
 
 def test_a_run_sweeps_up_after_a_killed_process(ask, client, monkeypatch):
-    client.conversation(temporary.scratch_name("agents-scratch-")).append({"role": "user", "content": "A secret"})
+    client.conversation(temporary.temporary_name("agents-scratch-")).append({"role": "user", "content": "A secret"})
     monkeypatch.setattr(temporary, "ABANDONED_SECONDS", -1)
     ask(Agent("a", model=ScriptedModel([answering(0)])), "Go")
     assert client.list("agents-scratch-") == []

@@ -9,7 +9,7 @@ from openai.types.chat import ChatCompletionMessage
 from openai.types.responses import ResponseFunctionToolCall, ResponseReasoningItem
 
 from recentd.protocol import BadRequest, Client, TooLarge
-from recentd.protocol.client.context import Held, HeldCache
+from recentd.protocol.client.context import CachedContext, ContextCache
 from recentd.protocol.limits import MAX_FRAME_BYTES
 from tests.protocol.client.peer import context
 from tests.support.shapes import user
@@ -112,9 +112,9 @@ def test_the_leading_system_messages_are_given_apart_for_anthropic(peer):
 
 
 def test_the_copies_of_many_conversations_take_bounded_memory_and_the_busy_one_stays():
-    cache, held = HeldCache(most_bytes=100_000), Held("cursor", (b"x" * 4_000,), 4_000)
+    cache, cached = ContextCache(most_bytes=100_000), CachedContext("cursor", (b"x" * 4_000,), 4_000)
     for number in range(1_000):
-        cache.put(number, held)
-        cache.put("busy", held)
-    assert 10 <= sum(cache.get(number) is held for number in range(1_000)) <= 25
-    assert cache.get("busy") is held
+        cache.put(number, cached)
+        cache.put("busy", cached)
+    assert 10 <= sum(cache.get(number) is cached for number in range(1_000)) <= 25
+    assert cache.get("busy") is cached

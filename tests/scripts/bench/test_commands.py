@@ -13,9 +13,9 @@ from recentd.protocol import Client
 from recentd.scripts.bench.compare import bench
 from recentd.scripts.bench.compare.driver import Load, drive
 from recentd.scripts.bench.compare.figures import Figure
-from recentd.scripts.bench.compare.setups import LANGCHAIN, REDIS, SESSION, SETUPS, Place
+from recentd.scripts.bench.compare.setups import LANGCHAIN, REDIS, SESSION, SETUPS, SetupOptions
 from recentd.scripts.bench.corpus import sized
-from recentd.scripts.bench.loadtest.cluster import Stage
+from recentd.scripts.bench.loadtest.cluster import Cluster
 from recentd.scripts.cli import demo_conversation
 from recentd.scripts.cli.entry import run
 
@@ -62,21 +62,21 @@ def test_a_transcript_is_played_through_an_outage_and_a_kill(loadtest, transcrip
 
 
 def test_a_daemon_that_comes_back_without_its_data_fails_the_run(loadtest, monkeypatch, tmp_path):
-    async def kill_and_forget(stage, fault):
-        stage.daemons[0].kill()
-        stage.daemons[0].start(data=tmp_path / "empty")
+    async def kill_and_forget(cluster, fault):
+        cluster.daemons[0].kill()
+        cluster.daemons[0].start(data=tmp_path / "empty")
 
-    monkeypatch.setattr(Stage, "_kill", kill_and_forget)
+    monkeypatch.setattr(Cluster, "_kill", kill_and_forget)
     output, result = loadtest(PATIENT + "faults = [{kind = 'kill', at = 0.2}]", status=1)
     assert breached(result) == ["It loses nothing", "It keeps what matters"]
     assert "recentd: breached: it loses nothing" in output
 
 
 def test_a_daemon_that_dies_by_itself_ends_the_run(loadtest, monkeypatch):
-    def die(stage):
-        os.kill(stage.daemons[0].pid, signal.SIGKILL)
+    def die(cluster):
+        os.kill(cluster.daemons[0].pid, signal.SIGKILL)
 
-    monkeypatch.setattr(Stage, "footprint", die)
+    monkeypatch.setattr(Cluster, "resource_usage", die)
     output, result = loadtest(PATIENT, "--seconds", "600", status=1)
     assert breached(result) == ["It does not stall"]
     assert "a daemon exited by itself" in output
@@ -132,12 +132,12 @@ def test_compare_prints_and_stores_the_chosen_parts(transcript, tmp_path, capsys
 
 @pytest.mark.parametrize(("side", "setup"), [(side, setup) for side in SETUPS for setup in SETUPS[side]])
 def test_every_side_does_turns_in_every_setup(side, setup, transcript, tmp_path, daemon, name):
-    if reason := bench.why_absent(side):
+    if reason := bench.missing_requirement(side):
         pytest.skip(reason)
     load = Load(names=[f"{name}-1", f"{name}-2"], seconds=0.02, warm_up=0, fill=2)
 
     def measure(path):
-        return drive(side, setup, Place(path), load, sized(transcript), {})
+        return drive(side, setup, SetupOptions(path), load, sized(transcript), {})
 
     if side == REDIS:
         with bench.redis_server() as (socket, _):

@@ -46,7 +46,7 @@ def test_an_unknown_name_lists_the_shipped_scenarios():
 
 def test_a_shorter_run_moves_its_faults_in_proportion():
     scenario = Scenario(seconds=40, faults=[Kill(at=20, seconds=8)])
-    assert scenario.lasting(10).faults == [Kill(at=5, seconds=2)]
+    assert scenario.with_duration(10).faults == [Kill(at=5, seconds=2)]
 
 
 def test_a_burst_starts_on_time_however_slow_the_pace_before_it():

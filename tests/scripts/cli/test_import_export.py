@@ -149,16 +149,16 @@ def test_an_import_that_lost_its_daemon_is_completed_by_the_next(recentd, file, 
     line = whole(name)
     transcript = Transcript(**line | {"memos": [MemoEntry(**memo) for memo in MEMOS]})
     with Client(daemon.socket) as client:
-        send, allowed = client._link.request, iter(range(requests + 1))
+        send, allowed = client._requester.request, iter(range(requests + 1))
 
         async def fail_from_some_point(*args, **fields):
             if next(allowed, None) is None:
                 raise Unavailable("gone")
             return await send(*args, **fields)
 
-        monkeypatch.setattr(client._link, "request", fail_from_some_point)
+        monkeypatch.setattr(client._requester, "request", fail_from_some_point)
         with pytest.raises(Unavailable):
-            importer.Restorer(client, lambda _: None, threading.Event()).restore(transcript)
+            importer.Importer(client, lambda _: None, threading.Event()).store(transcript)
     recentd("import", file(line))
     assert recentd("export", "--prefix", name).json_lines == [line]
 
