@@ -37,19 +37,5 @@ def recentd(capsys, daemon):
     return invoke
 
 
-@pytest.fixture
-def file(tmp_path):
-    """Writes text or bytes as they are, and other values as JSON, one a line."""
-
-    def write(*values, name="chat.json"):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        texts = [value if isinstance(value, str | bytes) else json.dumps(value) + "\n" for value in values]
-        path.write_bytes(b"".join(text.encode() if isinstance(text, str) else text for text in texts))
-        return path
-
-    return write
-
-
 def dialogue(count, topic="parcel"):
     return alternating(f"The {topic} numbered {n} went to warehouse {n * 7} today." for n in range(count))

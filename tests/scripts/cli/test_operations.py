@@ -52,13 +52,13 @@ def test_prune_deletes_only_what_is_old_enough_and_only_when_told(recentd, clien
     assert client.list(name) == [name + "b"]
 
 
-@pytest.mark.parametrize("history", [dialogue(3), [*dialogue(1), {"role": "assistant", "content": "Regenerated."}]])
-def test_prune_spares_a_conversation_that_changed_after_it_was_listed(client, chat, history):
+@pytest.mark.parametrize("changed", [dialogue(3), [*dialogue(1), {"role": "assistant", "content": "Regenerated."}]])
+def test_prune_spares_a_conversation_that_changed_after_it_was_listed(client, chat, changed):
     chat.append(dialogue(2))
     listed = listing(client, chat.name)
-    chat.sync(history)
+    chat.sync(changed)
     assert not delete_if_unchanged(client, listed)
-    assert history(chat) == history
+    assert history(chat) == changed
 
 
 def test_metrics_count_what_happened_and_name_no_conversation(start_daemon):
