@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from recentd.protocol import Client
-from recentd.scripts.cli import story
+from recentd.scripts.cli import demo_conversation
 from recentd.scripts.testing.process import DaemonProcess
 from recentd.storage.sql.migrations import VERSION
 from tests.support.postgres import Postgres
@@ -42,11 +42,11 @@ def contents(client):
 def _fill(client):
     incident = client.conversation("incident")
     incident.configure(budget=1_600, auto=False, instructions="Keep every charge id.")
-    messages = story.conversation()
+    messages = demo_conversation.conversation()
     for part in messages[:30], messages[30:], messages[1:]:  # long enough to be indexed
         incident.append(part)
         incident.compact()
-    incident.pin(next(seq for seq, message in enumerate(messages, 1) if message["content"] == story.RULE))
+    incident.pin(next(seq for seq, message in enumerate(messages, 1) if message["content"] == demo_conversation.RULE))
     incident.fork("incident-fork", seq=32)
 
     client.conversation("Team/账单").append(KEYED, key="first", times=["2026-05-01T09:30:00+02:00"])
