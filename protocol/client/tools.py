@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from recentd.protocol.errors import BadRequest, NotFound
 from recentd.protocol.messages import read
 from recentd.protocol.messages.text import plain_text, speaker
+from recentd.protocol.snippet import snippet
 
 if TYPE_CHECKING:
     from recentd.protocol.client.conversation import AsyncConversation
@@ -84,7 +85,9 @@ async def _search(chat: "AsyncConversation", query: str) -> str:
     if not hits:
         return "No message matches."
     share = await _page_bytes(chat) // len(hits)
-    return "\n\n".join([_MATCHES, *(f"[seq {hit.seq}, {hit.time}] {_excerpt(hit.text, query, share)}" for hit in hits)])
+    words = sorted(query.lower().split(), key=len, reverse=True)
+    lines = (f"[seq {hit.seq}, {hit.time}] {snippet(hit.text, words, share, '…', in_bytes=True)}" for hit in hits)
+    return "\n\n".join([_MATCHES, *lines])
 
 
 async def _read(chat: "AsyncConversation", request: _Read) -> str:
@@ -109,14 +112,3 @@ async def _page_bytes(chat: "AsyncConversation") -> int:
 
 def _within(text: str, start: int, most_bytes: int) -> str:
     return text[start : start + most_bytes].encode()[:most_bytes].decode(errors="ignore")
-
-
-def _excerpt(text: str, query: str, most_bytes: int) -> str:
-    """The whole text if it is short, else the part around the query's longest word that it holds."""
-    if len(text.encode()) <= most_bytes:
-        return text
-    folded = text.lower()
-    places = (folded.find(word) for word in sorted(query.lower().split(), key=len, reverse=True))
-    start = max(0, next((place for place in places if place >= 0), 0) - most_bytes // 8)
-    shown = _within(text, start, most_bytes)
-    return f"{'…' if start else ''}{shown}{'…' if start + len(shown) < len(text) else ''}"
