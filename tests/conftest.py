@@ -8,8 +8,9 @@ import pytest
 
 from recentd import protocol
 from recentd.scripts.testing.process import DaemonProcess
+from tests.support.wire import Wire
 
-pytest_plugins = ["tests.support.postgres", "tests.support.store_fixtures", "tests.support.window_fixtures"]
+pytest_plugins = ["tests.support.postgres", "tests.support.store_fixtures", "tests.support.inline_fixtures"]
 
 _names = itertools.count(100_000)
 
@@ -37,6 +38,12 @@ def start_daemon():
 @pytest.fixture
 def client(daemon):
     with protocol.Client(daemon.socket) as connected:
+        yield connected
+
+
+@pytest.fixture
+def wire(daemon):
+    with Wire(daemon.socket) as connected:
         yield connected
 
 

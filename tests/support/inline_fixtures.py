@@ -1,10 +1,11 @@
+"""The store for tests that run a conversation's code with no event loop."""
+
 import contextlib
 
 import pytest
 
 from recentd.storage.backends import open_store
 from tests.support.bench import without_threads
-from tests.support.wire import Wire
 
 
 @pytest.fixture(scope="module")
@@ -15,9 +16,3 @@ def bench_store(tmp_path_factory):
     ):
         without_threads(patch)
         yield store
-
-
-@pytest.fixture
-def wire(daemon):
-    with Wire(daemon.socket) as connected:
-        yield connected
