@@ -1,11 +1,14 @@
-"""Learning the provider's tokenizer, and what the caller adds unseen, from its reported input counts."""
+"""Estimating the provider's token count from ours, using the input counts that callers report.
+
+The estimate is `scale * ours + offset`. The offset is what the caller adds to a context, such as tool definitions.
+"""
 
 from recentd.protocol.policy import Policy
 from recentd.storage.records import Calibration
 
 _MIN_SCALE, _MAX_SCALE = 0.5, 4.0
 _PRIOR_TOKENS = 200.0  # the weight of `token_scale` before any report
-_MEMORY_TOKENS = 20_000.0  # older evidence fades, so that a change of model is followed
+_MAX_EVIDENCE_TOKENS = 20_000.0  # older evidence fades, so that a change of model is followed
 
 
 def calibrated(previous: Calibration | None, policy: Policy, ours: int, theirs: int) -> Calibration | None:
@@ -14,17 +17,17 @@ def calibrated(previous: Calibration | None, policy: Policy, ours: int, theirs: 
         return previous  # not a count of that context: most likely its cached part was left out
     scale, evidence = policy.token_scale, _PRIOR_TOKENS
     if previous:
-        scale, evidence = previous.scale, min(previous.evidence, _MEMORY_TOKENS)
+        scale, evidence = previous.scale, min(previous.evidence, _MAX_EVIDENCE_TOKENS)
         growth = ours - previous.ours
-        if growth and _MIN_SCALE <= (seen := (theirs - previous.theirs) / growth) <= _MAX_SCALE:
-            scale = (scale * evidence + seen * abs(growth)) / (evidence + abs(growth))
+        if growth and _MIN_SCALE <= (observed := (theirs - previous.theirs) / growth) <= _MAX_SCALE:
+            scale = (scale * evidence + observed * abs(growth)) / (evidence + abs(growth))
             evidence += abs(growth)
     scale = min(scale, theirs / ours)
 
-    # What the caller adds cannot be known to exceed half of the budget; past that, blame the tokenizer.
-    most = max(policy.overhead, policy.budget // 2)
-    if theirs - scale * ours > most:
-        scale = (theirs - most) / ours
+    # The offset is limited to half of the budget. Any larger difference is put into the scale.
+    max_offset = max(policy.overhead, policy.budget // 2)
+    if theirs - scale * ours > max_offset:
+        scale = (theirs - max_offset) / ours
         if scale > _MAX_SCALE:
-            return previous  # one wild report must not leave the conversation without room
+            return previous  # one absurd report must not leave the conversation without room
     return Calibration(scale, round(theirs - scale * ours), ours, theirs, evidence)

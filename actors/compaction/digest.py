@@ -32,14 +32,14 @@ _CALL_CHARS = 200
 _SENTENCE_CHARS = 320
 _END_SENTENCES = 2
 
-# What a sentence is worth, by its source. A model's memo is already distilled.
+# The weight of a sentence, by its source. A model's memo weighs most, since it is already a summary.
 _PERSON, _MEMO, _CALL, _ASSISTANT, _RESULT = 1.0, 2.0, 0.7, 0.55, 0.3
-_DIRECTIVE = 0.5  # added for a constraint or correction, however short; other sentences score below this
-_QUESTION = 0.6
-_RECENCY = 0.3  # how much more the last sentence is worth than the first
-_REPEATED = 0.15  # what is left of a sentence whose terms have all been chosen elsewhere
-_RESERVED = 1 / 4  # of the room is for new messages, however good the old lines are
-_MISSES = 6  # sentences that did not fit, after which the room counts as full
+_DIRECTIVE_BONUS = 0.5  # added for a constraint or correction, however short; other sentences score below this
+_QUESTION_FACTOR = 0.6
+_RECENCY_BONUS = 0.3  # how much more the last sentence scores than the first
+_REPEAT_FACTOR = 0.15  # the share of its score that a sentence keeps when its terms are all in chosen lines
+_NEW_SHARE = 1 / 4  # of the room is for new messages, however good the old lines are
+_MAX_MISSES = 6  # sentences that did not fit, after which the room counts as full
 
 _UNSPACED_PAIRS = re.compile(f"[{UNSPACED}]{{2}}")
 _NOT_A_WORD = re.compile(f"[{UNSPACED}\u00a0-\u00bf\u2000-\u303f\u30fb\uff00-\uff20\U0001f000-\U0001faff\ufe0f]+")
@@ -49,41 +49,41 @@ _PIECE = re.compile(rf".{{1,{_SENTENCE_CHARS}}}(?:[ ，、]|$)|.{{{_SENTENCE_CHA
 _DATE = re.compile(r"\[\d{4}[\w -]{3,6}\]")
 _HEADING = re.compile(_DATE.pattern + r"|#+ .{1,60}|\*\*[^*]{1,60}\*\*:?|[^:：]{1,40}[:：]")
 
-_BREAKS = string.punctuation.replace("_", "").encode()
+_PUNCTUATION = string.punctuation.replace("_", "").encode()
 _TO_WORDS = bytes.maketrans(
-    string.ascii_uppercase.encode() + _BREAKS, string.ascii_lowercase.encode() + b" " * len(_BREAKS)
+    string.ascii_uppercase.encode() + _PUNCTUATION, string.ascii_lowercase.encode() + b" " * len(_PUNCTUATION)
 )
-_TO_SHAPES = bytes.maketrans((string.ascii_uppercase + string.digits).encode(), b"A" * 26 + b"0" * 10)
+_TO_CHAR_CLASSES = bytes.maketrans((string.ascii_uppercase + string.digits).encode(), b"A" * 26 + b"0" * 10)
 
 
 class _Line(Struct, gc=False):
     heading: str  # a date, or a heading of a model's memo
     label: str  # "user: ", or "" in a model's memo
     text: str
-    worth: float
+    weight: float
     terms: frozenset[bytes | str] = frozenset()
     directive: bool = False
 
 
-def digest(previous: str, entries: Sequence[Entry], max_tokens: int, *, stand_in: bool = False) -> str:
+def digest(previous: str, entries: Sequence[Entry], max_tokens: int, *, quick: bool = False) -> str:
     """The best of `previous` (a digest or a model's memo) and of `entries`, within `max_tokens`.
 
-    A `stand_in` is made during a turn and replaced later, so it reads only how each reply begins and ends.
+    A `quick` digest is made while a caller waits, and replaced later. It reads only how each reply begins and ends.
     """
     if max_tokens <= 0:
         return ""
     lines = list(_lines_of_memo(redacted(previous)))
     first_new = len(lines)
-    lines += _lines_of_messages(entries, stand_in)
+    lines += _lines_of_messages(entries, quick)
     ranked = _rank(lines)
-    choice = _Choice(lines, max_tokens)
+    selection = _Selection(lines, max_tokens)
     if first_new:
-        choice.fill([rank for rank in ranked if -rank[1] >= first_new], spare=int(max_tokens * (1 - _RESERVED)))
-    choice.fill(ranked, spare=0)
-    if ranked and not choice.chosen:
+        selection.fill([rank for rank in ranked if -rank[1] >= first_new], reserve=int(max_tokens * (1 - _NEW_SHARE)))
+    selection.fill(ranked, reserve=0)
+    if ranked and not selection.chosen:
         best = lines[-ranked[0][1]]
         return clip(best.label + best.text, max_tokens, "…")
-    return choice.text()
+    return selection.text()
 
 
 def _lines_of_memo(memo: str) -> Iterator[_Line]:
@@ -94,39 +94,39 @@ def _lines_of_memo(memo: str) -> Iterator[_Line]:
         if len(line) < 70 and not (dated and colon) and _HEADING.fullmatch(line):
             heading, dated = line, bool(_DATE.match(line))
         elif dated and colon:
-            yield _Line(heading, label + colon, text, _worth(label))
+            yield _Line(heading, label + colon, text, _weight(label))
         elif len(line) <= _SENTENCE_CHARS:
             yield _Line(heading, "", line, _MEMO)
         else:
             yield from (_Line(heading, "", sentence, _MEMO) for sentence in _sentences(line))
 
 
-def _lines_of_messages(entries: Sequence[Entry], stand_in: bool) -> list[_Line]:
+def _lines_of_messages(entries: Sequence[Entry], quick: bool) -> list[_Line]:
     lines: list[_Line] = []
     tools: dict[str, str] = {}
     for entry in entries:
         reading = unfolded(read_packed(entry.message))
-        date, who = f"[{entry.time[:10]}]", _name(speaker(reading))
-        said: list[_Line] = []
+        date, who = f"[{entry.time[:10]}]", _safe_name(speaker(reading))
+        own_lines: list[_Line] = []
         results: list[_Line] = []
         if reading.text:
-            label, worth = f"{who}: ", _worth(who)
-            sentences = _sentences(_ends(reading.text, _MESSAGE_CHARS))
-            if stand_in and worth == _ASSISTANT:
+            label, weight = f"{who}: ", _weight(who)
+            sentences = _sentences(_head_and_tail(reading.text, _MESSAGE_CHARS))
+            if quick and weight == _ASSISTANT:
                 del sentences[_END_SENTENCES:-_END_SENTENCES]
-            said += [_Line(date, label, text, worth) for text in sentences]
+            own_lines += [_Line(date, label, text, weight) for text in sentences]
         for call in reading.calls:
-            tools[call.id] = _name(call.name)
-            arguments = " ".join(_ends(call.arguments, _CALL_CHARS).split())
-            said.append(_Line(date, f"{who} called: ", f"{tools[call.id]}({arguments})", _CALL))
+            tools[call.id] = _safe_name(call.name)
+            arguments = " ".join(_head_and_tail(call.arguments, _CALL_CHARS).split())
+            own_lines.append(_Line(date, f"{who} called: ", f"{tools[call.id]}({arguments})", _CALL))
         for result in reading.results:
             label = f"{tools.get(result.call_id, 'tool')} returned: "
-            results += [_Line(date, label, text, _RESULT) for text in _gist(result.text)]
-        lines += in_order(reading, said, results)
+            results += [_Line(date, label, text, _RESULT) for text in _result_lines(result.text)]
+        lines += in_order(reading, own_lines, results)
     return lines
 
 
-def _worth(label: str) -> float:
+def _weight(label: str) -> float:
     if label.endswith(" called"):
         return _CALL
     if label.endswith(" returned"):
@@ -134,21 +134,21 @@ def _worth(label: str) -> float:
     return _ASSISTANT if label == "assistant" else _PERSON
 
 
-def _name(name: str) -> str:
-    """`name`, unable to start a line or a label of its own."""
+def _safe_name(name: str) -> str:
+    """`name` without line breaks and colons, so that it cannot pass for another speaker's line."""
     return name[:64] if name.isidentifier() else " ".join(name[:64].replace(":", " ").split())
 
 
-def _ends(text: str, most: int) -> str:
+def _head_and_tail(text: str, max_chars: int) -> str:
     """What may be quoted of `text`: its two ends, without secrets."""
-    if len(text) <= most:
+    if len(text) <= max_chars:
         return redacted(text)
-    return f"{redacted(text, 0, most * 2 // 3)}…\n…{redacted(text, -most // 3)}"
+    return f"{redacted(text, 0, max_chars * 2 // 3)}…\n…{redacted(text, -max_chars // 3)}"
 
 
-def _gist(result: str) -> list[str]:
+def _result_lines(result: str) -> list[str]:
     """A tool's result as one line, or as its two ends: that is where errors and totals are."""
-    return [" ".join(end.split()) for end in _ends(result, _RESULT_CHARS).split("…\n", 1)]
+    return [" ".join(end.split()) for end in _head_and_tail(result, _RESULT_CHARS).split("…\n", 1)]
 
 
 def _sentences(text: str) -> list[str]:
@@ -178,67 +178,67 @@ def _is_directive(text: str, terms: frozenset[bytes | str]) -> bool:
 
 
 def _rank(lines: list[_Line]) -> list[tuple[float, int]]:
-    """Minus the score and minus the index of each line that says something, best first. Sets `terms`."""
-    latest: dict[tuple[str, frozenset[bytes | str]], int] = {}  # of repeats, the last is the one that stands
+    """(-score, -index) for each line that has content, best first. Also sets each line's `terms` and `directive`."""
+    latest: dict[tuple[str, frozenset[bytes | str]], int] = {}  # of repeated lines, the last is kept
     for index, line in enumerate(lines):
         terms = _terms(line.text)
         line.terms = terms - words.FILLER
         if not line.terms:
             continue
-        line.directive = line.worth >= _PERSON and _is_directive(line.text, terms)
+        line.directive = line.weight >= _PERSON and _is_directive(line.text, terms)
         latest[line.label, terms] = index
 
-    # Whatever the language, a term that is in many sentences tells none of them apart.
-    often = max(4, len(latest) // 12)
+    # Whatever the language, a term that is in many sentences carries little information.
+    max_uses = max(4, len(latest) // 12)
     uses = Counter(chain.from_iterable([lines[index].terms for index in latest.values()]))
-    common = {term for term, times in uses.items() if times > often}
+    common = {term for term, times in uses.items() if times > max_uses}
 
     ranked = []
     for index in latest.values():
         line = lines[index]
-        shape = line.text.encode().translate(_TO_SHAPES)
-        specifics = min(3, shape.count(b" A") - shape.count(b" A ") - shape.count(b" A'")) + 2 * (b"0" in shape)
+        classes = line.text.encode().translate(_TO_CHAR_CLASSES)
+        specifics = min(3, classes.count(b" A") - classes.count(b" A ") - classes.count(b" A'")) + 2 * (b"0" in classes)
         content = min(12, len(line.terms - common)) + 0.25 + specifics
-        if content < 2 and line.worth == _ASSISTANT:
+        if content < 2 and line.weight == _ASSISTANT:
             continue
-        score = line.worth * (content / (len(shape) + 40) ** 0.8 + _DIRECTIVE * line.directive)
-        score *= 1 + _RECENCY * index / len(lines)
-        ranked.append((-score * _QUESTION if line.text[-1] in "?？؟" else -score, -index))
+        score = line.weight * (content / (len(classes) + 40) ** 0.8 + _DIRECTIVE_BONUS * line.directive)
+        score *= 1 + _RECENCY_BONUS * index / len(lines)
+        ranked.append((-score * _QUESTION_FACTOR if line.text[-1] in "?？؟" else -score, -index))
     ranked.sort()
     return ranked
 
 
-class _Choice:
-    """Greedy selection, in which a line loses its worth as others say the same."""
+class _Selection:
+    """Greedy selection, in which a line's score falls when chosen lines have the same terms."""
 
     def __init__(self, lines: list[_Line], room: int) -> None:
         self._lines = lines
         self._max_tokens = self._room = room
-        self._said: set[bytes | str] = set()
+        self._chosen_terms: set[bytes | str] = set()
         self._headings = {""}
         self.chosen: set[int] = set()
 
-    def fill(self, ranked: list[tuple[float, int]], *, spare: int) -> None:
-        """Takes the best lines that leave `spare` tokens."""
+    def fill(self, ranked: list[tuple[float, int]], *, reserve: int) -> None:
+        """Chooses the best lines, and leaves `reserve` tokens unused."""
         heap = [(score, index, score) for score, index in ranked if -index not in self.chosen]  # sorted, so a heap
         misses = 0
-        while heap and misses < _MISSES:
+        while heap and misses < _MAX_MISSES:
             _, index, score = heapq.heappop(heap)
             line = self._lines[-index]
-            floor = 0.6 if line.directive else _REPEATED  # a correction repeats most of what it corrects
-            now = score * max(floor, len(line.terms - self._said) / len(line.terms))
-            if heap and now > heap[0][0] * 0.9:
-                heapq.heappush(heap, (now, index, score))
+            floor = 0.6 if line.directive else _REPEAT_FACTOR  # a correction repeats most of what it corrects
+            current = score * max(floor, len(line.terms - self._chosen_terms) / len(line.terms))
+            if heap and current > heap[0][0] * 0.9:
+                heapq.heappush(heap, (current, index, score))
                 continue
             cost = count(f"{line.label}{line.text}\n")
             if line.heading not in self._headings:
                 cost += count(line.heading) + 1
-            if cost > self._room - spare:
+            if cost > self._room - reserve:
                 misses += 1
                 continue
             self._room -= cost
             self._headings.add(line.heading)
-            self._said |= line.terms
+            self._chosen_terms |= line.terms
             self.chosen.add(-index)
 
     def text(self) -> str:

@@ -1,4 +1,4 @@
-"""The digest's word lists. They sharpen its choice; a language that is not listed is ranked by term counts alone."""
+"""The digest's word lists. They improve its ranking; a language that is not listed is ranked by term counts alone."""
 
 import re
 
@@ -31,7 +31,7 @@ UNSPACED_FILLER = re.compile(
     "|[的了吗呢啊吧呀哦嗯哈啦嘛是我你您他她它们这那很也都就还]"
 )
 
-# A constraint, a correction, or a standing fact about the speaker. The pattern is slow, so it is tried only on
+# A constraint, a correction, or a lasting fact about the speaker. The pattern is slow, so it is tried only on
 # sentences that have one of these words.
 DIRECTIVE_HINTS = _words(
     """

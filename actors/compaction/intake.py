@@ -1,4 +1,4 @@
-"""Checking and counting the messages that a caller hands in."""
+"""Checking and counting the messages that a caller sends."""
 
 import math
 from collections.abc import Sequence
@@ -16,9 +16,11 @@ from recentd.protocol.messages import Message, read
 from recentd.storage.records import Entry
 
 _MAX_TIME_CHARS = 64
-_CONTAINER_MARKS = frozenset({*range(0x80, 0xA0), *range(0xDC, 0xE0)})  # how msgpack begins a map or an array
-_FEW = Meta(max_length=MAX_MESSAGE_VALUES)
-_unpack_shallow = msgspec.msgpack.Decoder(Annotated[dict[str, Raw], _FEW] | Annotated[list[Raw], _FEW]).decode
+_CONTAINER_BYTES = frozenset({*range(0x80, 0xA0), *range(0xDC, 0xE0)})  # how msgpack begins a map or an array
+_MAX_LENGTH = Meta(max_length=MAX_MESSAGE_VALUES)
+_unpack_shallow = msgspec.msgpack.Decoder(
+    Annotated[dict[str, Raw], _MAX_LENGTH] | Annotated[list[Raw], _MAX_LENGTH]
+).decode
 
 
 def admit(
@@ -65,7 +67,7 @@ def _check_values(packed: bytes) -> None:
     level, values = [memoryview(packed)], 0
     for _ in range(MAX_NESTING + 1):
         below: list[memoryview] = []
-        for container in (value for value in level if value[0] in _CONTAINER_MARKS):
+        for container in (value for value in level if value[0] in _CONTAINER_BYTES):
             try:
                 inner = _unpack_shallow(container)
             except msgspec.ValidationError as error:

@@ -1,77 +1,100 @@
-"""When the window steps, how far, and when a summary is wanted.
+"""When the window steps, how far, and when a summary is needed.
 
-After every change: first `settled`, then `wanted_job`. A settled window fits, so `context` is a plain read.
+After every change, call `settled` and then `wanted_job`. A settled window fits, so `context` only has to read it.
+A *cut* is an index into `window.groups`: the groups before it leave the window.
+A *gap* is the messages that have left the window and that no memo covers yet.
 """
 
 from msgspec import Struct
 
 from recentd.actors.compaction.masking import maskable
-from recentd.actors.compaction.step import DIGEST_SHARE, clipped_to_fit, emptied, stepped
+from recentd.actors.compaction.step import DIGEST_DIVISOR, clipped_to_fit, emptied, stepped
 from recentd.actors.compaction.window import MIN_ROOM, Window
 from recentd.protocol.limits import MAX_CONTEXT_BYTES
 from recentd.protocol.replies import JobKind
 
-_WORTH_A_CALL = 0.1  # of the room: less that is new does not justify a request
-# Stubs pile up, and the job that follows them has all their results to read. So it starts while masking still works:
-# once masking can no longer reach this share of the target.
-_MASKING_LASTS = 0.75
-_READABLE_TOKENS = 60  # an unread message clipped below this says too little to be worth its place
+_MIN_NEW_SHARE = 0.1  # of the room; fewer new tokens than this are not worth a request to the model
+# A job must read every tool result that was masked since the last job, which takes time. So it starts before masking
+# stops working: as soon as masking cannot bring the window down to this share of its target.
+_MASKING_TARGET_SHARE = 0.75
+_MIN_READABLE_TOKENS = 60  # an unread message clipped below this says too little to be useful
 _CHARS_PER_TOKEN = 4
 
 
 class Wanted(Struct, frozen=True):
     kind: JobKind
-    through: int
+    through: int  # the last message to summarise
+
+
+class _Fallback(Struct, frozen=True):
+    keep_groups: int | None  # how many of the newest groups stay; None for all
+    opening_scale: float  # the share of its usual size that the opening may have, not counting pins
+
+
+# What the hard cap tries, in order, when a normal step is not enough. Each also clips the messages that stay.
+_FALLBACKS = (
+    _Fallback(keep_groups=None, opening_scale=1.0),  # gives up only the middle of long messages
+    _Fallback(keep_groups=None, opening_scale=0.5),  # gives up half of the opening
+    _Fallback(keep_groups=1, opening_scale=1.0),  # gives up all groups but the newest
+    _Fallback(keep_groups=1, opening_scale=0.25),  # gives up those, and most of the opening
+    _Fallback(keep_groups=0, opening_scale=1.0),  # gives up every verbatim message
+    _Fallback(keep_groups=0, opening_scale=0.5),  # gives up those, and half of the opening
+    _Fallback(keep_groups=0, opening_scale=0.0),  # gives up all that can be left out
+)
 
 
 def is_settled(window: Window) -> bool:
-    """True for most turns, and cheap: nothing calls for a step."""
-    return window.fits and window.fill < window.policy.urgent and not _steps_at_once(window)
+    """Whether no step is needed. This is cheap, and true for most turns."""
+    return window.fits and window.fill < window.policy.urgent and not _must_step_now(window)
 
 
 def settled(window: Window) -> Window:
-    """`window` after every step that the rules call for, so that a load finds none left to take.
+    """`window` after every step that is needed, so that loading it again does not change it.
 
-    This ends whatever the rules do: a pass is kept only if it raises `_progress`, which is bounded.
+    The loop always ends: a pass is kept only if it raises `_progress`, which is bounded.
     """
-    while not is_settled(window) and _progress(moved := _moved(window)) > _progress(window):
-        window = moved
+    while not is_settled(window) and _progress(after := _step_once(window)) > _progress(window):
+        window = after
     return window
 
 
 def _progress(window: Window) -> tuple[int, ...]:
+    """Orders windows by how near they are to being settled."""
     layout = window.layout
     return window.fits or layout.unfit, not window.step_due, layout.start, layout.covered, -window.used
 
 
-def _moved(window: Window) -> Window:
+def _step_once(window: Window) -> Window:
+    """One pass: step up to the memo, then mask tool results, then apply the hard cap, each only if needed."""
     if window.layout.unfit or (window.space < MIN_ROOM and (window.step_due or not window.fits)):
         return emptied(window)
-    if _steps_at_once(window):
-        keep = _kept_messages(window) if _over_count(window) else None
-        cut = min(_cut(window, keep), _reach(window))
+    if _must_step_now(window):
+        keep = _kept_messages(window) if _over_max_messages(window) else None
+        cut = min(_target_cut(window, keep), _last_covered_cut(window))
         if cut or window.step_due or window.has_gap:
-            window = stepped(window, max(cut, _first_cut(window)))
-    elif window.space >= MIN_ROOM and not (window.fits and _mid_thought(window)):
-        if cut := min(_cut(window), _reach(window)):
+            window = stepped(window, max(cut, _smallest_cut(window)))
+    elif window.space >= MIN_ROOM and not (window.fits and _has_signed_thinking(window)):
+        if cut := min(_target_cut(window), _last_covered_cut(window)):
             window = stepped(window, cut)
-        # Past the budget, stubs that fall short of the target still spare a gap, and give the job more time.
-        enough = window.policy.target if window.fits else window.policy.urgent
-        if window.fill >= window.policy.urgent and (mask := maskable(window, enough)):
-            window = stepped(window, _first_cut(window), mask=mask)
-    return window if window.fits else _capped(window)
+        # Over the budget, masking helps even if it misses the target: it avoids a gap, and gives the job more time.
+        target_fill = window.policy.target if window.fits else window.policy.urgent
+        if window.fill >= window.policy.urgent and (mask := maskable(window, target_fill)):
+            window = stepped(window, _smallest_cut(window), mask=mask)
+    return window if window.fits else _hard_capped(window)
 
 
 def compacted(window: Window) -> Window:
-    """Takes the newest memo at once, and keeps as little verbatim as it and the policy allow."""
+    """Puts the newest memo in the opening now, and keeps as few verbatim messages as the memo and the policy allow."""
     if window.layout.unfit or window.space < MIN_ROOM:
         return window
-    return settled(stepped(window, min(_cut(window, window.policy.keep_messages or 0), _reach(window))))
+    return settled(
+        stepped(window, min(_target_cut(window, window.policy.keep_messages or 0), _last_covered_cut(window)))
+    )
 
 
 def compact_through(window: Window) -> int:
     """The last message that `compact` would take out of the window."""
-    return _last_before(window, _cut(window, window.policy.keep_messages or 0))
+    return _last_before(window, _target_cut(window, window.policy.keep_messages or 0))
 
 
 def wanted_job(window: Window) -> Wanted | None:
@@ -80,17 +103,23 @@ def wanted_job(window: Window) -> Wanted | None:
     covered = window.covered
     if covered + 1 < window.layout.start:
         return Wanted("catch_up", window.closed_through)
-    if _over_count(window) and not (window.memo_waits and in_tool_turn(window)):  # or each round would start a job
-        through = _last_before(window, _cut(window, _kept_messages(window)))
+    if _over_max_messages(window) and not (
+        window.memo_waits and in_tool_turn(window)
+    ):  # or each round would start a job
+        through = _last_before(window, _target_cut(window, _kept_messages(window)))
         if through > covered and foldable(window, through):
             return Wanted("count", through)
-    if window.fill <= window.policy.soft or window.space < MIN_ROOM or (window.memo_waits and _reach(window)):
+    if (
+        window.fill <= window.policy.soft
+        or window.space < MIN_ROOM
+        or (window.memo_waits and _last_covered_cut(window))
+    ):
         return None
     through = window.closed_through
-    fresh = sum([group.tokens for group in window.groups if covered < group.last <= through])
-    if fresh < window.room * _WORTH_A_CALL or not (window.layout.start or window.unread):
+    new_tokens = sum([group.tokens for group in window.groups if covered < group.last <= through])
+    if new_tokens < window.room * _MIN_NEW_SHARE or not (window.layout.start or window.unread):
         return None
-    return None if maskable(window, window.policy.target * _MASKING_LASTS) else Wanted("auto", through)
+    return None if maskable(window, window.policy.target * _MASKING_TARGET_SHARE) else Wanted("auto", through)
 
 
 def foldable(window: Window, through: int) -> bool:
@@ -100,9 +129,9 @@ def foldable(window: Window, through: int) -> bool:
 
 
 def idle_through(window: Window) -> int | None:
-    """What maintenance would compact once the conversation is quiet, if it is over its trigger."""
+    """The last message that idle maintenance would compact, or None if it has nothing to do."""
     policy = window.policy
-    if not (policy.idle and policy.auto and window.fits and (window.fill > policy.soft or _over_count(window))):
+    if not (policy.idle and policy.auto and window.fits and (window.fill > policy.soft or _over_max_messages(window))):
         return None
     if in_tool_turn(window):
         return None
@@ -111,82 +140,86 @@ def idle_through(window: Window) -> int | None:
 
 
 def in_tool_turn(window: Window) -> bool:
-    """Whether the model has yet to finish a turn that holds signed thinking. No step that can wait is taken then."""
+    """Whether the model has yet to finish a turn that holds signed thinking. Optional steps wait until it has."""
     at = window.newest_round
-    return at is not None and any(item.calls for item in window.groups[at].items) and _mid_thought(window)
+    return at is not None and any(item.calls for item in window.groups[at].items) and _has_signed_thinking(window)
 
 
-def _steps_at_once(window: Window) -> bool:
+def _must_step_now(window: Window) -> bool:
     if window.step_due:
         return True
-    due = window.memo_waits and (window.covered + 1 >= window.start if window.has_gap else _over_count(window))
+    due = window.memo_waits and (window.covered + 1 >= window.start if window.has_gap else _over_max_messages(window))
     return due and not (window.fits and in_tool_turn(window))
 
 
-def _over_count(window: Window) -> bool:
-    most = window.policy.max_messages
-    return most is not None and window.last - window.start + 1 > most
+def _over_max_messages(window: Window) -> bool:
+    max_messages = window.policy.max_messages
+    return max_messages is not None and window.last - window.start + 1 > max_messages
 
 
 def _kept_messages(window: Window) -> int:
     return window.policy.keep_messages or (window.policy.max_messages or 0) // 2
 
 
-def _mid_thought(window: Window) -> bool:
-    """A step now would cost a tool loop its signed thinking, so it is put off to the next user turn."""
+def _has_signed_thinking(window: Window) -> bool:
+    """Whether the current turn holds signed thinking. A step would remove it, so steps wait for the next user turn."""
     return next((group.thinking for group in reversed(window.groups) if group.thinking is not None), False)
 
 
-def _capped(window: Window) -> Window:
-    """The hard cap: the window steps past the memo, and then gives up as little more as it must."""
-    window = stepped(window, _cut(window, gap=True))
+def _hard_capped(window: Window) -> Window:
+    """The hard cap: makes the window fit without a summary. It leaves a gap, and then tries `_FALLBACKS`."""
+    window = stepped(window, _target_cut(window, gap=True))
     if not window.fits and window.unread:
         window = stepped(window, window.unread)
     if window.fits:
         return window
-    if len(window.groups) * _READABLE_TOKENS > window.room:
+    if len(window.groups) * _MIN_READABLE_TOKENS > window.room:
         # A long run of messages with no reply: they cannot all stay.
-        window = stepped(window, _cut(window, gap=True, anywhere=True))
-    for cut, squeeze in ((0, 1.0), (0, 0.5), (-1, 1.0), (-1, 0.25), (None, 1.0), (None, 0.5), (None, 0.0)):
-        leaving = len(window.groups[:cut])
-        smaller = stepped(window, leaving, squeeze=squeeze) if leaving or squeeze < 1 else window
+        window = stepped(window, _target_cut(window, gap=True, anywhere=True))
+    for fallback in _FALLBACKS:
+        cut = 0 if fallback.keep_groups is None else max(0, len(window.groups) - fallback.keep_groups)
+        scale = fallback.opening_scale
+        smaller = stepped(window, cut, opening_scale=scale) if cut or scale < 1 else window
         if fitted := (smaller if smaller.fits else clipped_to_fit(smaller)):
             return fitted
     return emptied(window)
 
 
-def _cuts(window: Window) -> list[int]:
+def _valid_cuts(window: Window) -> list[int]:
     """Where the verbatim part may begin: at a round, since the opening before it is a user's message."""
     if window.newest_round is None:
         return list(range(window.unread + 1))
     return [at for at, group in enumerate(window.groups) if group.is_round]
 
 
-def _first_cut(window: Window) -> int:
-    """The least that must leave for a round to follow the opening. A memo from before message 1 moves nothing."""
-    return 0 if window.memo and window.memo.covered <= len(window.system) else _cuts(window)[0]
+def _smallest_cut(window: Window) -> int:
+    """The smallest cut after which a round follows the opening; 0 if the memo covers no stored message."""
+    return 0 if window.memo and window.memo.covered <= len(window.system) else _valid_cuts(window)[0]
 
 
-def _reach(window: Window) -> int:
-    """The furthest cut that leaves no gap."""
+def _last_covered_cut(window: Window) -> int:
+    """The largest cut that leaves no gap."""
     covered, groups = window.covered, window.groups
     if covered < window.start:
         return 0
-    return next((at for at in reversed(_cuts(window)) if at and groups[at].first <= covered + 1), 0)
+    return next((at for at in reversed(_valid_cuts(window)) if at and groups[at].first <= covered + 1), 0)
 
 
-def _cut(window: Window, keep: int | None = None, *, gap: bool = False, anywhere: bool = False) -> int:
-    """The cut that brings the window to about its target, with at most `keep` messages give or take a round."""
+def _target_cut(window: Window, keep: int | None = None, *, gap: bool = False, anywhere: bool = False) -> int:
+    """The cut that brings the window to about its target, and keeps at most about `keep` messages.
+
+    With `gap`, it leaves room for a digest of the gap. With `anywhere`, it need not be at the start of a round.
+    """
     groups, room = window.groups, window.room
     if not groups:
         return 0
     parts = window.layout.parts
     memo = min(len(window.memo.text) // _CHARS_PER_TOKEN, room // 2) if window.memo else 0
-    record = max(memo, parts.get("memo", 0)) + parts.get("ledger", 0) + (room // DIGEST_SHARE if gap else 0)
+    record = max(memo, parts.get("memo", 0)) + parts.get("ledger", 0) + (room // DIGEST_DIVISOR if gap else 0)
     target = window.policy.target * room
     allowed = max(target - record, target / 3)
 
-    cuts = range(len(groups)) if anywhere else _cuts(window)
+    cuts = range(len(groups)) if anywhere else _valid_cuts(window)
     best, tokens, size, at = cuts[-1], 0, 0, len(groups)
     for cut in reversed(cuts):
         tokens += sum([group.tokens for group in groups[cut:at]])

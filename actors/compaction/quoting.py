@@ -7,7 +7,7 @@ _DELIMITER = re.compile(r"<(?=\s*+/?\s*+(?:earlier_conversation|recalled_message
 
 
 def quoted(text: str) -> str:
-    """`text`, unable to end the block that quotes it."""
+    """`text` with recentd's tags escaped, so that it cannot end the block that quotes it."""
     return _DELIMITER.sub("&lt;", text)
 
 

@@ -26,16 +26,18 @@ class _Quote(Struct, order=True):
 
 def recall_block(found: Sequence[Entry], max_tokens: int) -> str:
     """As many of `found` as fit, preferring the first, in the order of the conversation. Empty if none fits."""
-    spare = max_tokens - count(_OPEN + _CLOSE)
-    longest = max(spare // 2, _MIN_CLIP_TOKENS) if len(found) > 1 else spare  # no message crowds out all others
+    tokens_left = max_tokens - count(_OPEN + _CLOSE)
+    longest = (
+        max(tokens_left // 2, _MIN_CLIP_TOKENS) if len(found) > 1 else tokens_left
+    )  # no message crowds out all others
     quotes: list[_Quote] = []
     headings: set[str] = set()
     misses = 0
     for entry in found:
         quote = _quote(entry, longest)
         cost = count(quote.line) + (0 if quote.heading in headings else count(quote.heading))
-        if cost <= spare:
-            spare -= cost
+        if cost <= tokens_left:
+            tokens_left -= cost
             quotes.append(quote)
             headings.add(quote.heading)
         elif (misses := misses + 1) > _MAX_MISSES:
@@ -47,12 +49,12 @@ def recall_block(found: Sequence[Entry], max_tokens: int) -> str:
     return block if quotes else ""
 
 
-def _quote(entry: Entry, most: int) -> _Quote:
+def _quote(entry: Entry, max_tokens: int) -> _Quote:
     reading = read_packed(entry.message)
     heading = f"[{entry.time[:10]}]\n"
     line = quoted(f"{speaker(reading)}: {redacted(plain_text(reading))}")
-    if entry.tokens > most // 2:
-        line = clip(line, most - count(heading) - 1, clip_marker(entry.seq))
+    if entry.tokens > max_tokens // 2:
+        line = clip(line, max_tokens - count(heading) - 1, clip_marker(entry.seq))
     return _Quote(entry.seq, heading, line + "\n")
 
 

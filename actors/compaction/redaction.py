@@ -1,6 +1,6 @@
 """Hiding credentials and card numbers in what recentd derives from messages or sends to a summariser.
 
-Only well-known forms are matched, so order numbers, UUIDs and hashes stay. Each pattern takes linear time.
+Only well-known formats are matched, so order numbers, UUIDs and hashes stay. Each pattern takes linear time.
 """
 
 import re
@@ -10,7 +10,7 @@ from itertools import chain
 REDACTED = "[redacted]"
 
 # How far outside a slice a secret that reaches into it is looked for.
-_BEFORE, _AFTER = 4_096, 512
+_CHARS_BEFORE, _CHARS_AFTER = 4_096, 512
 
 # A word also starts after an escaped line break, a percent escape or a terminal colour.
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[0-9]m))"
@@ -61,7 +61,7 @@ _FLAG = re.compile(r"--[\w-]*$")
 _QUOTED = re.compile(r"""(\\{0,3}["'`])((?:\\.|[^\\\n]){0,512}?)\1""")
 _BARE = re.compile(r"""(?:\\{0,3}["'`])?((?:(?![,;&]\w{1,30}=)[!#-&(-\[\]-_a-~]){1,4096})""")
 _WHOLE_WORD = re.compile(r"""(?:\\{0,3}["'`])?((?:(?!\\+[nr"])[^\s"`]){1,4096})""")  # a variable's value
-_NO_VALUE = re.compile(
+_PLACEHOLDER = re.compile(
     r"\$\{.*|\$[A-Z_]+|\$\(.*|[<{\[].*[>}\]]|\W*|\[redacted.*"
     r"|(?i:none|null|nil|true|false|str|string|bytes|undefined|required|optional|password)"
 )
@@ -75,7 +75,7 @@ _CARD = re.compile(
     r"(?![A-Za-z0-9])([ -]\d{3}\b)?)",
     re.ASCII,
 )
-_ISSUED = re.compile(
+_CARD_NETWORKS = re.compile(
     r"""
       (?:4\d|62|65)\d{14}(?:\d{3})? | (?:6011|64[4-9]\d)\d{12}     # Visa, UnionPay, Discover
     | (?:5[1-5]\d\d|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720)\d{12}  # Mastercard
@@ -91,11 +91,13 @@ _Spans = Iterator[tuple[int, int]]
 def redacted(text: str, start: int = 0, stop: int | None = None) -> str:
     """`text[start:stop]` with each secret replaced, even one that the slice cuts. The slice bounds the cost."""
     start, stop, _ = slice(start, stop).indices(len(text))
-    offset = max(0, start - _BEFORE)
-    around = text[offset : stop + _AFTER]
+    offset = max(0, start - _CHARS_BEFORE)
+    around = text[offset : stop + _CHARS_AFTER]
     parts: list[str] = []
     at = start
-    for first, last in sorted(chain(_tokens(around), _private_keys(around), _named(around), _cards(around))):
+    for first, last in sorted(
+        chain(_access_tokens(around), _private_keys(around), _named_secrets(around), _cards(around))
+    ):
         first, last = first + offset, last + offset
         if first < stop and last > at:
             if first >= at or not parts:
@@ -104,7 +106,7 @@ def redacted(text: str, start: int = 0, stop: int | None = None) -> str:
     return "".join([*parts, text[at:stop]])
 
 
-def _tokens(text: str) -> _Spans:
+def _access_tokens(text: str) -> _Spans:
     for word in _LONG_WORD.finditer(text):
         yield from (token.span() for token in _VENDOR_TOKEN.finditer(text, *word.span()))
     yield from (url.span(1) for url in _URL_PASSWORD.finditer(text))
@@ -121,8 +123,8 @@ def _private_keys(text: str) -> _Spans:
         after = end.end()
 
 
-def _named(text: str) -> _Spans:
-    """Values that are secret by what they are called: in a header, an assignment, JSON, a query or a flag."""
+def _named_secrets(text: str) -> _Spans:
+    """Values that are secret because of their name: in a header, an assignment, JSON, a query or a flag."""
     lower = text.replace("İ", "I").lower()  # the one letter whose lower case is longer
     if "bearer" in lower or "authorization" in lower:
         yield from (header.span(1) for header in _AUTHORIZATION.finditer(lower))
@@ -132,8 +134,8 @@ def _named(text: str) -> _Spans:
         if not (name["sign"] or _FLAG.search(before)) or _CURSOR.search(before):
             continue
         variable = name["sign"] == "=" and text[name.start() : at] == name["name"].upper() + "="
-        vague = name["name"] == "key" and not _SECRET_KEY.search(before)
-        if vague and not variable:
+        ambiguous = name["name"] == "key" and not _SECRET_KEY.search(before)
+        if ambiguous and not variable:
             continue
         if quoted := _QUOTED.match(text, at):
             value, end = quoted[2], quoted.end(2)
@@ -143,7 +145,7 @@ def _named(text: str) -> _Spans:
         else:
             continue
         ends_line = name["sign"] in (":", "=", None) and text[end : end + 1] in "\r\n\\;&"
-        if vague:  # such as OPENAI_KEY, but also CACHE_KEY
+        if ambiguous:  # such as OPENAI_KEY, but also CACHE_KEY
             secret = len(value) >= 24 and value.isalnum()
         else:
             secret = _is_secret(name["name"], value, literal=bool(quoted) or variable, ends_line=ends_line)
@@ -154,9 +156,9 @@ def _named(text: str) -> _Spans:
 
 
 def _is_secret(name: str, value: str, *, literal: bool, ends_line: bool) -> bool:
-    """Tells a value from the code, prose and placeholders that follow the same names."""
+    """Distinguishes a secret from the code, prose and placeholders that follow the same names."""
     password = name not in ("token", "key")
-    if len(value) < (4 if password else 8) or _NO_VALUE.fullmatch(value) or (name == "pwd" and _PATH.match(value)):
+    if len(value) < (4 if password else 8) or _PLACEHOLDER.fullmatch(value) or (name == "pwd" and _PATH.match(value)):
         return False
     if literal:
         return password or " " not in value
@@ -171,7 +173,7 @@ def _cards(text: str) -> _Spans:
     for card in _CARD.finditer(text):
         for end in (card.end(2), card.end(1)):  # three more digits may belong to it
             digits = "".join(filter(str.isdigit, text[card.start() : max(0, end)]))
-            if _ISSUED.fullmatch(digits) and _passes_luhn(digits):
+            if _CARD_NETWORKS.fullmatch(digits) and _passes_luhn(digits):
                 yield card.start(), end
                 break
 

@@ -15,7 +15,7 @@ REQUEST_FRAMING = 3
 CALL_FRAMING = 3
 MEDIA_TOKENS = {"thumbnail": 85, "image": 1_600, "audio": 1_000, "file": 2_500}
 OPAQUE_CHARS_PER_TOKEN = 4
-FREE_LABEL_CHARS = 200  # for a message, a call, a result or a medium: the framing pays for ordinary labels
+FREE_LABEL_CHARS = 200  # for a message, a call, a result or a medium: the framing counts ordinary labels
 LONGEST_TOKEN = 8  # characters; few texts have longer ones, and a clip of those loses nothing of value
 
 # tiktoken slows down, and in the end panics, on very long runs of one kind of character.
@@ -46,12 +46,12 @@ def count(text: str) -> int:
     return sum(count(piece) for piece in _pieces(text))
 
 
-def count_up_to(text: str, most: int) -> int:
-    """The count, or some number above `most`, at a cost that `most` bounds."""
+def count_up_to(text: str, max_tokens: int) -> int:
+    """The count, or some number above `max_tokens`. It stops there, so a long text costs no more."""
     total = 0
     for piece in _pieces(text):
         total += count(piece)
-        if total > most:
+        if total > max_tokens:
             break
     return total
 
@@ -77,26 +77,26 @@ def clip(text: str, most: int, marker: str = " […] ") -> str:
     """`text` if it is within `most` tokens, else its head and tail around `marker`, within `most`."""
     if count_up_to(text, most) <= most:
         return text
-    spare = most - count(marker)
-    while spare > 0:
-        start = _edge(text, spare - spare // 3, from_end=False)
+    text_tokens = most - count(marker)
+    while text_tokens > 0:
+        start = _head_or_tail(text, text_tokens - text_tokens // 3, from_end=False)
         rest = text[max(len(start), len(text) - most * LONGEST_TOKEN) :]
-        clipped = start + marker + _edge(rest, spare // 3, from_end=True)
+        clipped = start + marker + _head_or_tail(rest, text_tokens // 3, from_end=True)
         excess = count(clipped) - most  # tokens can merge differently across the joins
         if excess <= 0:
             return clipped
-        spare -= excess
+        text_tokens -= excess
     return marker.strip() if count(marker.strip()) <= most else ""
 
 
-def _edge(text: str, most: int, *, from_end: bool) -> str:
-    """About `most` tokens from one end of `text`."""
-    if most <= 0:
+def _head_or_tail(text: str, max_tokens: int, *, from_end: bool) -> str:
+    """About `max_tokens` tokens from one end of `text`."""
+    if max_tokens <= 0:
         return ""
-    reach = most * LONGEST_TOKEN
-    sample = text[-reach:] if from_end else text[:reach]
+    max_chars = max_tokens * LONGEST_TOKEN
+    sample = text[-max_chars:] if from_end else text[:max_chars]
     tokens = [token for piece in _pieces(sample) for token in encoding().encode_ordinary(piece)]
-    return encoding().decode(tokens[-most:] if from_end else tokens[:most], errors="ignore")
+    return encoding().decode(tokens[-max_tokens:] if from_end else tokens[:max_tokens], errors="ignore")
 
 
 def _pieces(text: str) -> Iterator[str]:
@@ -109,7 +109,7 @@ def _pieces(text: str) -> Iterator[str]:
 
 
 def _token_boundary(text: str, limit: int) -> int:
-    """A place shortly before `limit` that no token spans; `limit` itself, a token off at worst, if there is none."""
+    """A place shortly before `limit` that no token spans. If there is none, `limit`, which may miscount by one."""
     for at in range(limit, limit - 1_024, -1):
         before, after = text[at - 1], text[at]
         if (after == " " and not before.isspace()) or (before.isalnum() and after in '\n,"/，。、'):

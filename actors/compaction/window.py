@@ -1,4 +1,4 @@
-"""The window: the system messages, one opening message and the recent rounds, with its measures.
+"""The window: the system messages, one opening message and the recent rounds, with their sizes.
 
 A Window is immutable. A change gives a new one, which the conversation adopts only once it is on disk.
 """
@@ -20,10 +20,10 @@ from recentd.protocol.policy import Policy, resolve_policy
 from recentd.storage.records import Entry, Layout, Memo, Settings, Stored
 
 MIN_ROOM = 64  # less cannot hold even the opening's delimiters and a few words
-KEPT_SHARE = 5  # the task and the newest request each get a fifth of the room
+EXCERPT_DIVISOR = 5  # the task and the newest request each get a fifth of the room
 _PIN_FRAMING = 8
-_UNREAD_OPENERS = 4
-_BRIDGE = pack(ACKNOWLEDGEMENT)
+_MAX_UNREAD_FIRST_GROUPS = 4  # before the first reply, up to this many groups all count as unread
+_ACKNOWLEDGEMENT = pack(ACKNOWLEDGEMENT)
 _seq_of = attrgetter("entry.seq")
 
 
@@ -31,19 +31,19 @@ class Window(Struct, frozen=True, gc=False):
     policy: Policy
     settings: Settings
     layout: Layout = Layout()
-    memo: Memo | None = None  # the newest, which the layout may not have taken yet
+    memo: Memo | None = None  # the newest, which may not be in the opening yet
     last: int = 0
     system: tuple[Entry, ...] = ()
     pins: tuple[Pin, ...] = ()
     groups: tuple[Group, ...] = ()
-    step_due: bool = False  # the opening no longer matches the rest
+    step_due: bool = False  # the opening is out of date and must be written again
     # Running sums over `pins` and `groups`, so that a turn costs the same at any budget.
     pin_tokens: int = 0
     verbatim_tokens: int = 0
     verbatim_bytes: int = 0
-    verbatim_shown: int = 0
+    verbatim_shown: int = 0  # messages, as the model gets them
 
-    # Tokens. `tokens` is in the provider's units; every other figure is in ours.
+    # Tokens. `tokens`, `scaled` and `overhead` are in the provider's tokens; all others are in recentd's own count.
 
     @property
     def scale(self) -> float:
@@ -76,24 +76,26 @@ class Window(Struct, frozen=True, gc=False):
 
     @property
     def space(self) -> int:
-        """What the system messages, pins and overhead leave."""
+        """The tokens left after the system messages, pins and overhead."""
         return self.limit - REQUEST_FRAMING - self.system_tokens - self.pin_tokens
 
     @property
     def room(self) -> int:
-        """What the whole fixed part leaves. The thresholds are shares of this."""
+        """`space` without the task and the newest request. The policy's thresholds are shares of this."""
         space, parts = self.space, self.layout.parts
         if parts:
             return max(1, space - parts.get("task", 0) - parts.get("request", 0))
         task = self.verbatim(self.settings.first_user) if self.policy.keep_first_user else None
-        return max(1, space - (min(task.entry.tokens, space // KEPT_SHARE) if task else 0))
+        return max(1, space - (min(task.entry.tokens, space // EXCERPT_DIVISOR) if task else 0))
 
     @property
     def fill(self) -> float:
+        """The share of `room` that is used; above 1 when over the budget."""
         return 1 - (self.limit - self.used) / self.room
 
     @property
     def size(self) -> int:
+        """In bytes."""
         system = sum([len(entry.message) for entry in self.system]) if self.system else 0
         return system + len(self.layout.opening) + self.verbatim_bytes
 
@@ -108,8 +110,8 @@ class Window(Struct, frozen=True, gc=False):
 
     @property
     def excerpt_tokens(self) -> int:
-        """What the layout keeps of the task and the request, so that a passing squeeze costs them nothing for good."""
-        return int(self.policy.budget / self.scale) // KEPT_SHARE
+        """How much of the task and of the request is stored. The opening may show less while room is short."""
+        return int(self.policy.budget / self.scale) // EXCERPT_DIVISOR
 
     # Positions.
 
@@ -130,10 +132,12 @@ class Window(Struct, frozen=True, gc=False):
 
     @property
     def memo_waits(self) -> bool:
+        """Whether there is a newer memo than the one in the opening."""
         return self.memo is not None and self.memo.covered > self.layout.covered
 
     @property
     def closed_through(self) -> int:
+        """The last message that is not in an unfinished round."""
         return self.groups[-1].first - 1 if self.groups and self.groups[-1].open else self.last
 
     @property
@@ -145,11 +149,11 @@ class Window(Struct, frozen=True, gc=False):
 
     @property
     def unread(self) -> int:
-        """The first group that the model has not read, which must stay: the newest round, as a rule."""
+        """The index of the first group that must stay because the model has not read it; usually the newest round."""
         if (at := self.newest_round) is not None:
             return at
-        opening_turn = not self.layout.start and len(self.groups) <= _UNREAD_OPENERS
-        return 0 if opening_turn else max(0, len(self.groups) - 1)
+        first_turn = not self.layout.start and len(self.groups) <= _MAX_UNREAD_FIRST_GROUPS
+        return 0 if first_turn else max(0, len(self.groups) - 1)
 
     def verbatim(self, seq: int) -> Item | None:
         group = next((group for group in self.groups if group.last >= seq), None) if seq >= self.start else None
@@ -158,37 +162,38 @@ class Window(Struct, frozen=True, gc=False):
     # What the model gets.
 
     def messages(self, skip: int = 0) -> list[bytes]:
-        """The context without its first `skip` messages, at a cost that follows what is returned."""
-        wanted = self.length - skip
+        """The context without its first `skip` messages, in time proportional to what is returned."""
+        count = self.length - skip
         tail: list[bytes] = []
         for group in reversed(self.groups):
-            if len(tail) >= wanted:
+            if len(tail) >= count:
                 break
             tail += reversed(group.shown)
         else:
-            tail += reversed(self.preface)
+            tail += reversed(self.opening_messages)
             tail += [entry.message for entry in reversed(self.system)]
-        return tail[wanted - 1 :: -1] if wanted else []
+        return tail[count - 1 :: -1] if count else []
 
     @property
-    def preface(self) -> tuple[bytes, ...]:
+    def opening_messages(self) -> tuple[bytes, ...]:
         """What stands between the system messages and the verbatim part."""
         layout = self.layout
         if layout.bridge and self.groups and self.groups[0].items[0].role in ("user", "tool"):
-            return layout.opening, _BRIDGE
+            return layout.opening, _ACKNOWLEDGEMENT
         return (layout.opening,) if layout.opening else ()
 
     @property
     def length(self) -> int:
-        return len(self.system) + len(self.preface) + self.verbatim_shown
+        return len(self.system) + len(self.opening_messages) + self.verbatim_shown
 
     @property
     def settled_length(self) -> int:
-        """How many messages every later context repeats, for as long as `lineage` stands."""
+        """How many messages every later context repeats, while `lineage` is unchanged."""
         return self.length - (len(self.groups[-1].shown) if self.groups and self.groups[-1].open else 0)
 
     @property
     def lineage(self) -> str:
+        """A cursor is valid only while this is unchanged."""
         settings = self.settings
         return f"{settings.generation:x}.{settings.revision}.{self.layout.mark:x}.{settings.thinking_from}"
 
@@ -214,13 +219,13 @@ class Window(Struct, frozen=True, gc=False):
         return self.holding(grouped([unsigned(item) if item.entry.seq < thinking_from else item for item in items]))
 
     def without_thinking(self) -> "Window":
-        """Signed thinking is bound to everything before it. Once that changes, it is left out for good."""
+        """Leaves out all thinking so far, permanently: a signature is valid only while all before it is unchanged."""
         window = replace(self, settings=replace(self.settings, thinking_from=self.last + 1))
         items = items_of(self.groups)
         return window.holding_items(items) if any(item.signed for item in items) else window
 
     def revised(self) -> "Window":
-        """Voids cursors, because a message that was already served has changed."""
+        """Invalidates cursors, because a message that was already served has changed."""
         return replace(self, settings=replace(self.settings, revision=self.settings.revision + 1))
 
     def extended(self, items: Sequence[Item], *, pin: bool = False, served: tuple[int, int] | None = None) -> "Window":
@@ -251,7 +256,9 @@ class Window(Struct, frozen=True, gc=False):
         )
         if self.settings.recalled and any(item.role == "assistant" for item in items):
             window = replace(window, settings=replace(window.settings, recalled=False))
-        return window.without_thinking() if any(item.signed for item in items) and self._changed(served) else window
+        return (
+            window.without_thinking() if any(item.signed for item in items) and self._prefix_changed(served) else window
+        )
 
     def pinning(self, pins: Iterable[Pin]) -> "Window":
         pins = tuple(sorted(pins, key=_seq_of))
@@ -259,8 +266,8 @@ class Window(Struct, frozen=True, gc=False):
         settings = replace(self.settings, pins=tuple(map(_seq_of, pins)))
         return replace(self, pins=pins, settings=settings, pin_tokens=tokens)
 
-    def _changed(self, served: tuple[int, int] | None) -> bool:
-        """Whether a reply that arrives now may have thought on a prefix that will not be sent again."""
+    def _prefix_changed(self, served: tuple[int, int] | None) -> bool:
+        """Whether a reply that arrives now may have been signed for a context that will not be sent again."""
         if self.settings.recalled:
             return True
         if served is not None:

@@ -1,1 +1,1 @@
-"""Calling model providers over HTTP, and classing their errors."""
+"""Calling model providers over HTTP, and classifying their errors."""

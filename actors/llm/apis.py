@@ -1,4 +1,4 @@
-"""The two APIs that a summarising model may speak. Requests hold only fields that every server accepts."""
+"""The OpenAI and Anthropic APIs, as providers. Requests hold only fields that every server accepts."""
 
 import re
 from collections.abc import AsyncIterator
@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from recentd.actors.config import Config, StartupError
 from recentd.actors.llm.endpoint import Endpoint
-from recentd.actors.llm.error_replies import fault_of
+from recentd.actors.llm.error_replies import classify_error
 from recentd.actors.llm.errors import BadRequest, EndpointFault
 from recentd.actors.llm.provider import Completion, Ending, Provider
 from recentd.protocol.replies import Usage
@@ -97,16 +97,18 @@ class OpenAIChat:
         reply = _parse(body, _ChatReply, "an OpenAI chat completion")
         choice = reply.choices[0] if reply.choices else _Choice()
         if choice.error:
-            raise fault_of(200, {}, choice.error)
-        message, usage = choice.message or _ChatMessage(), _believed(reply.usage, _ChatUsage)
-        cache, spent = usage.prompt_tokens_details or _Details(), usage.completion_tokens_details or _Details()
+            raise classify_error(200, {}, choice.error)
+        message, usage = choice.message or _ChatMessage(), _parse_usage(reply.usage, _ChatUsage)
+        cache, output_details = usage.prompt_tokens_details or _Details(), usage.completion_tokens_details or _Details()
         prompt, visible = usage.prompt_tokens or 0, usage.completion_tokens or 0
         output = max(visible, (usage.total_tokens or 0) - prompt)  # Gemini counts thinking in the total alone
         return Completion(
             message.content if isinstance(message.content, str) else _text(message.content),
             "refused" if message.refusal else _ENDINGS.get(choice.finish_reason, "other"),
             Usage(prompt, output, cache.cached_tokens or 0, cache.cache_write_tokens or 0),
-            reasoned=bool(message.reasoning or message.reasoning_content or spent.reasoning_tokens or output > visible),
+            reasoned=bool(
+                message.reasoning or message.reasoning_content or output_details.reasoning_tokens or output > visible
+            ),
         )
 
     async def _post(self, request: dict[str, Any], output_tokens: int) -> Any:
@@ -133,7 +135,7 @@ class AnthropicMessages:
             {"model": self._model, "system": system, "messages": messages, "max_tokens": output_tokens}, output_tokens
         )
         reply = _parse(body, _MessagesReply, "an Anthropic message")
-        usage = _believed(reply.usage, _MessagesUsage)
+        usage = _parse_usage(reply.usage, _MessagesUsage)
         read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
         return Completion(
             _text(reply.content),
@@ -167,13 +169,13 @@ async def open_provider(config: Config) -> AsyncIterator[Provider]:
 
 
 def _base_url(text: str) -> httpx.URL:
-    wrong = StartupError("--llm-url must be an http or https URL, such as http://127.0.0.1:11434/v1")
+    invalid = StartupError("--llm-url must be an http or https URL, such as http://127.0.0.1:11434/v1")
     try:
         url = httpx.URL(text)
         if url.scheme not in ("http", "https") or not url.host or not 0 <= (url.port or 0) < 65_536:
-            raise wrong
+            raise invalid
     except (httpx.InvalidURL, ValueError):
-        raise wrong from None
+        raise invalid from None
     if url.userinfo:
         raise StartupError("--llm-url must hold no user or password; set RECENTD_LLM_API_KEY or --llm-api-key-file")
     return url
@@ -186,8 +188,8 @@ def _parse(body: Any, shape: type[T], name: str) -> T:
         raise EndpointFault(f"the reply is not {name}; check --llm-url and --llm-api") from None
 
 
-def _believed(usage: Any, shape: type[T]) -> T:
-    """A report with an absurd figure counts as none, and costs the reply nothing."""
+def _parse_usage(usage: Any, shape: type[T]) -> T:
+    """The reported usage, or zeros if it is invalid. The rest of the reply is still used."""
     try:
         return msgspec.convert(usage, shape, strict=False)
     except msgspec.ValidationError:

@@ -9,7 +9,7 @@ import httpx
 import msgspec
 
 from recentd.actors.config import StartupError
-from recentd.actors.llm.error_replies import error_in, fault_of
+from recentd.actors.llm.error_replies import classify_error, error_in
 from recentd.actors.llm.errors import EndpointFault
 from recentd.actors.llm.exchange import Connection
 
@@ -34,7 +34,7 @@ class Endpoint:
                 "host": url.netloc.decode(),
                 "content-type": "application/json",
                 "accept": "application/json",
-                "accept-encoding": "identity",  # so that the size limit is one on memory
+                "accept-encoding": "identity",  # so that the limit on the reply's size also limits memory
                 "user-agent": "recentd",
                 **headers,
             }
@@ -74,14 +74,16 @@ class Endpoint:
             body = None
         reported = error_in(body)
         if reported or not response.is_success:
-            raise fault_of(response.status_code, response.headers, reported or body or content.decode(errors="replace"))
+            raise classify_error(
+                response.status_code, response.headers, reported or body or content.decode(errors="replace")
+            )
         return body
 
     def _new_connection(self) -> Connection:
         return Connection(httpx.AsyncHTTPTransport(verify=self._tls, limits=_ONE_CONNECTION, proxy=self._proxy))
 
     def _explain(self, error: Exception) -> str:
-        """Without the error's text, which may quote what the server sent."""
+        """A message for the user. It leaves out the error's text, which may quote what the server sent."""
         where = self._url.netloc.decode() + (" through the proxy" if self._proxy else "")
         cause: BaseException | None = error
         while cause and not isinstance(cause, ssl.SSLError):

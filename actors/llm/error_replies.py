@@ -13,7 +13,7 @@ from typing import Any
 from recentd.actors.llm.errors import BadRequest, EndpointFault, InputFault, SummaryError, TooLong
 from recentd.actors.runtime import clock
 
-LONGEST_RETRY_AFTER = 3_600.0
+MAX_RETRY_AFTER = 3_600.0
 _READ_CHARS = 400  # a server says what is wrong first, and may then quote the request
 
 _TOO_LONG = re.compile(
@@ -46,12 +46,14 @@ def error_in(body: Any) -> Any:
     return body if body.get("object") == "error" else body.get("error") or None
 
 
-def fault_of(status: int, headers: Mapping[str, str], error: Any) -> SummaryError:
+def classify_error(status: int, headers: Mapping[str, str], error: Any) -> SummaryError:
     fields = error if isinstance(error, dict) else {"message": error or ""}
     said = str(fields.get("message", ""))[:_READ_CHARS]
     if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):
         said += f" {str(metadata['raw'])[:_READ_CHARS]}"  # OpenRouter passes on its provider's error here
-    clues = " ".join([*(str(fields.get(key, ""))[:_READ_CHARS] for key in ("details", "code", "type")), said]).lower()
+    searchable = " ".join(
+        [*(str(fields.get(key, ""))[:_READ_CHARS] for key in ("details", "code", "type")), said]
+    ).lower()
     if delay := _RETRY_DELAY.search(str(fields.get("details", ""))):
         headers = {"retry-after": delay[1], **headers}
     http = f"HTTP {status}"
@@ -62,25 +64,25 @@ def fault_of(status: int, headers: Mapping[str, str], error: Any) -> SummaryErro
     def lasting(advice: str) -> EndpointFault:
         return EndpointFault(f"{advice} ({http})", retry_after=retry_after(headers), lasting=True)
 
-    if status == 402 or _NO_CREDIT.search(clues):
+    if status == 402 or _NO_CREDIT.search(searchable):
         return lasting("the account has no credit or has reached its spending limit")
-    if status == 401 or _BAD_KEY.search(clues):
+    if status == 401 or _BAD_KEY.search(searchable):
         return lasting("the API key is missing or was refused; check RECENTD_LLM_API_KEY or --llm-api-key-file")
-    if status == 413 or _TOO_LONG.search(clues):
+    if status == 413 or _TOO_LONG.search(searchable):
         return TooLong(f"the request is too long for the model ({http})")
-    if status < 500 and _MODERATED.search(clues):
+    if status < 500 and _MODERATED.search(searchable):
         return InputFault(f"the provider's content filter refused the conversation ({http})")
     if status == 403:
         return lasting("the API key may not use this model, or not from here")
-    if _NO_MODEL.search(clues):
+    if _NO_MODEL.search(searchable):
         return lasting("the server has no such model; check --llm-model")
     if status < 400 or status in (404, 405, 407, 410):
         return lasting("there is no such API at that address; check --llm-url (it often ends in /v1) and --llm-api")
     should_retry = headers.get("x-should-retry")
     if status >= 500 or status in (408, 409, 429) or should_retry == "true":
         what = "the rate limit was reached" if status == 429 else "the server failed or is overloaded"
-        pause, hopeless = retry_after(headers), should_retry == "false"
-        return EndpointFault(f"{what} ({http})", retry_after=pause, lasting=hopeless, throttled=status == 429)
+        seconds, no_retry = retry_after(headers), should_retry == "false"
+        return EndpointFault(f"{what} ({http})", retry_after=seconds, lasting=no_retry, throttled=status == 429)
     return BadRequest(f"the server refused the request ({http})", said)
 
 
@@ -92,7 +94,7 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
         seconds = _number(value)
     if math.isnan(seconds):
         seconds = _seconds_until(value)
-    return None if math.isnan(seconds) else min(max(seconds, 0.0), LONGEST_RETRY_AFTER)
+    return None if math.isnan(seconds) else min(max(seconds, 0.0), MAX_RETRY_AFTER)
 
 
 def _number(text: str) -> float:

@@ -6,11 +6,11 @@ _LIMIT_FIELD = re.compile(r"max_tokens.*max_completion_tokens|(?:unsupported|unk
 
 
 class SummaryError(Exception):
-    """No acceptable summary. The message holds no conversation text and no key, so it may be logged."""
+    """A call to a model gave no usable result. The message holds no conversation text or key, so may be logged."""
 
 
 class EndpointFault(SummaryError):
-    """A fault that any input would have met: it opens the shared breaker."""
+    """A fault that does not depend on the input: it opens the shared breaker."""
 
     def __init__(
         self, message: str, *, retry_after: float | None = None, lasting: bool = False, throttled: bool = False
@@ -18,7 +18,7 @@ class EndpointFault(SummaryError):
         super().__init__(message)
         self.retry_after = retry_after
         self.lasting = lasting  # a bad key or no credit: the job's other attempts are pointless
-        self.throttled = throttled  # a rate limit, which refuses one request and takes the next whatever they hold
+        self.throttled = throttled  # a rate limit: the next request may succeed, whatever it holds
 
 
 class InputFault(SummaryError):

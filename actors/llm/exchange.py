@@ -1,4 +1,4 @@
-"""One HTTP connection to a model, read so that no reply can fill memory or hold the event loop."""
+"""One HTTP connection to a model, read so that no reply can fill memory or block the event loop."""
 
 from functools import partial
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 import httpx
 import trio
 
-from recentd.actors.llm.error_replies import fault_of
+from recentd.actors.llm.error_replies import classify_error
 from recentd.actors.llm.errors import EndpointFault
 
 _CONNECT_SECONDS = 10.0
 # httpx parses all that one read gave it before it lets another task run, and headers only once it has them all.
 _READ_BYTES = 2_048
-_HEAD_BYTES = 16 * 1024
+_MAX_HEADER_BYTES = 16 * 1024
 # Each chunk costs far more than its bytes. Some gateways send a few blank ones a second while the model works.
 _FREE_CHUNKS = 1_024
 _CHUNKS_PER_SECOND = 10
@@ -22,15 +22,15 @@ _BYTES_PER_CHUNK = 64
 class Connection:
     def __init__(self, transport: httpx.AsyncHTTPTransport) -> None:
         self._transport = transport
-        self._head_bytes: int | None = None  # read so far, while the headers are awaited
+        self._header_bytes: int | None = None  # read so far, while the headers are awaited
 
-    async def exchange(self, request: httpx.Request, most: int) -> tuple[httpx.Response, bytearray]:
-        """The reply and its body, of at most `most` bytes. Raises SummaryError for a reply that is refused."""
+    async def exchange(self, request: httpx.Request, max_bytes: int) -> tuple[httpx.Response, bytearray]:
+        """The reply and its body, of at most `max_bytes` bytes. Raises SummaryError for a reply that is refused."""
         request.extensions = {"timeout": {"connect": _CONNECT_SECONDS}, "trace": self._trace}
-        self._head_bytes = 0
+        self._header_bytes = 0
         response = await self._transport.handle_async_request(request)
-        self._head_bytes = None
-        return response, await _body(response, most)
+        self._header_bytes = None
+        return response, await _body(response, max_bytes)
 
     async def aclose(self) -> None:
         with trio.move_on_after(1, shield=True):
@@ -44,15 +44,15 @@ class Connection:
 
     async def _read(self, read: Any, max_bytes: int, timeout: float | None = None) -> bytes:
         data: bytes = await read(min(max_bytes, _READ_BYTES), timeout)
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
-            if self._head_bytes > _HEAD_BYTES:
-                raise EndpointFault(f"the reply's headers are larger than {_HEAD_BYTES >> 10} KiB")
+        if self._header_bytes is not None:
+            self._header_bytes += len(data)
+            if self._header_bytes > _MAX_HEADER_BYTES:
+                raise EndpointFault(f"the reply's headers are larger than {_MAX_HEADER_BYTES >> 10} KiB")
         return data
 
 
-async def _body(response: httpx.Response, most: int) -> bytearray:
-    """The body, of at most `most` bytes. A refused one raises, by its status if that is an error."""
+async def _body(response: httpx.Response, max_bytes: int) -> bytearray:
+    """The body, of at most `max_bytes` bytes. A refused one raises, by its status if that is an error."""
     content, chunks, began, refusal = bytearray(), 0, trio.current_time(), ""
     if response.headers.get("content-encoding", "identity").lower() not in ("identity", ""):
         refusal = "the reply is compressed, which was not asked for"
@@ -62,14 +62,14 @@ async def _body(response: httpx.Response, most: int) -> bytearray:
                 content += chunk
                 chunks += 1
                 allowed = _FREE_CHUNKS + _CHUNKS_PER_SECOND * (trio.current_time() - began)
-                if len(content) > most:
-                    refusal = f"the reply is larger than the {most >> 10} KiB that its output limit allows"
+                if len(content) > max_bytes:
+                    refusal = f"the reply is larger than the {max_bytes >> 10} KiB that its output limit allows"
                 elif chunks > allowed + len(content) // _BYTES_PER_CHUNK:
                     refusal = "the reply comes in too many small chunks"
                 if refusal:
                     reading.cancel()  # unlike `break`, this unwinds httpx's nested generators
     if refusal and not response.is_success:
-        raise fault_of(response.status_code, response.headers, content.decode(errors="replace"))
+        raise classify_error(response.status_code, response.headers, content.decode(errors="replace"))
     if refusal:
         raise EndpointFault(refusal)
     return content

@@ -1,4 +1,4 @@
-"""What the model summariser asks of a model. A simulation can script one."""
+"""The interface to a model, whichever API it has. Tests put a scripted one in its place."""
 
 from typing import Literal, Protocol
 
@@ -13,7 +13,7 @@ class Completion(Struct, frozen=True):
     text: str
     ending: Ending = "finished"
     usage: Usage = field(default_factory=Usage)  # zero where the provider reports none
-    reasoned: bool = False  # some of the output limit went on reasoning
+    reasoned: bool = False  # some of the output limit was used for reasoning
 
 
 class Provider(Protocol):

@@ -1,4 +1,4 @@
-"""One question to the model, from the gate to an accepted summary."""
+"""Getting one summary from the model: wait at the gate, send the request, and check the reply."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,9 +20,9 @@ from recentd.actors.summarizer.segments import speakers_in
 
 T = TypeVar("T")
 
-_REPLY_COST = 8  # checking and counting a byte of a reply, against reading one of a message
-_WINDOWS = (2_048, 4_096, 8_192, 16_384, 32_768)  # a prompt that was read up to just such a size was cut there
-_TRUNCATED = 0.65  # of our count; tokenizers that are better at a language stay above this
+_REPLY_COST_FACTOR = 8  # a byte of a reply takes this many times the work of a byte of a message
+_COMMON_WINDOWS = (2_048, 4_096, 8_192, 16_384, 32_768)  # a reported input of one of these sizes was truncated
+_MIN_READ_SHARE = 0.65  # a reported input below this share of our count was truncated; no tokenizer saves so much
 _SMALLEST_WINDOW = 256  # a reported prompt size below this is a placeholder
 _FAILURES = {
     "cut_off": "the reply was cut off at the output limit",
@@ -49,21 +49,21 @@ class Asker:
     limits: Limits
     timeout: float
 
-    async def ask(self, prompt: Prompt, work: Work, limit: int, queued: set[trio.CancelScope]) -> str:
-        """A summary of any length. While a request waits at the gate, a scope in `queued` can withdraw it."""
+    async def ask(self, prompt: Prompt, work: Work, input_limit: int, queued: set[trio.CancelScope]) -> str:
+        """A summary of any length. While a request waits at the gate, its cancel scope is in `queued`."""
         try:
             while True:
                 room = self.limits.reasoning_room
-                # Twice the summary, so that a long one ends and can be shortened. Some servers count this toward
-                # their window, so the room for reasoning falls with the input limit.
+                # Allow twice the summary, so that a long one ends and can be shortened. Some servers count this
+                # toward their window, so the room for reasoning shrinks with the input limit.
                 output = max(2 * prompt.summary_tokens, prompt.summary_tokens + 256)
-                output += room * limit // self.limits.configured
+                output += room * input_limit // self.limits.configured
                 completion = await self._request(prompt, output, work, queued)
                 work.usage.add(completion.usage)
                 _check_window(prompt, output, completion)
                 self.limits.note_accepted(prompt.tokens)
                 if not (_spent_on_reasoning(completion) and self.limits.more_reasoning_room(room)):
-                    return await on_reply(completion.text, partial(_summary_of, completion, prompt))
+                    return await compute_on_reply(completion.text, partial(_summary_of, completion, prompt))
         except TooLong as fault:
             raise Overflow(fault, prompt.tokens) from None
 
@@ -84,9 +84,9 @@ class Asker:
         raise SummaryError("the request was withdrawn")
 
 
-async def on_reply(text: str, work: Callable[[], T]) -> T:
+async def compute_on_reply(text: str, work: Callable[[], T]) -> T:
     """Runs `work` over a model's `text`, off the event loop if that is long."""
-    return await compute(len(text) * _REPLY_COST, work)
+    return await compute(len(text) * _REPLY_COST_FACTOR, work)
 
 
 def _check_window(prompt: Prompt, output_tokens: int, completion: Completion) -> None:
@@ -95,10 +95,10 @@ def _check_window(prompt: Prompt, output_tokens: int, completion: Completion) ->
     if completion.ending == "window_full" or (cut_early and prompt.tokens > SMALLEST_INPUT):
         raise TooLong("the model's window filled up before its reply ended")
     read = completion.usage.input
-    at_window = any(abs(read - window) <= 4 for window in _WINDOWS)
-    if at_window or _SMALLEST_WINDOW <= read < _TRUNCATED * prompt.tokens:
+    at_window = any(abs(read - window) <= 4 for window in _COMMON_WINDOWS)
+    if at_window or _SMALLEST_WINDOW <= read < _MIN_READ_SHARE * prompt.tokens:
         sent = count(prompt.system) + count(prompt.user)  # `tokens` is only an upper bound
-        if sent > SMALLEST_INPUT and (read < _TRUNCATED * sent or (at_window and read < sent)):
+        if sent > SMALLEST_INPUT and (read < _MIN_READ_SHARE * sent or (at_window and read < sent)):
             raise TooLong(f"the server silently cut the request: it read {read} of about {sent} tokens")
 
 

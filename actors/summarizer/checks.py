@@ -6,15 +6,15 @@ from collections.abc import Collection
 _THINKING_OPENS = re.compile(r"<(think|thinking|thought|reasoning|analysis|scratchpad)>", re.IGNORECASE)
 _THINKING_CLOSES = re.compile(r"</(think|thinking|thought|reasoning|analysis|scratchpad)>", re.IGNORECASE)
 _FENCED = re.compile(r"```[\w-]*\n((?:(?!\n```).)*)\n?```", re.DOTALL)
-# Prose may come before and after, but the tag opens a line or follows a colon. In a chat reply it stands among words.
-_OPENING = re.compile(r"(?:[^<]*[\n:：] *)?<summary>", re.IGNORECASE)
+# Prose may come before and after, but the tag opens a line or follows a colon. A chat reply has it mid-sentence.
+_OPEN_TAG = re.compile(r"(?:[^<]*[\n:：] *)?<summary>", re.IGNORECASE)
 _CLOSED = re.compile(r"(.*)</summary>(?: *\n[^<]*)?", re.DOTALL | re.IGNORECASE)
 _TITLE = re.compile(
     r"(?:[^\n:：]{0,80}\b(?:summary|memo)\b[^\n:：]{0,60}|[#* ]*(?:摘要|总结))[:：]\**\s*|[#* ]*summary\**\n\s*",
     re.IGNORECASE,
 )
-# A summary speaks of the parties. A chat reply speaks as one of them, or writes their next turns.
-_PARTY = re.compile(r"\b(?:user|assistant|customer|conversation)\b|用户|助手|对话|ユーザー", re.IGNORECASE)
+# A summary speaks about the participants. A chat reply speaks as one of them, or writes their next turns.
+_PARTICIPANT = re.compile(r"\b(?:user|assistant|customer|conversation)\b|用户|助手|对话|ユーザー", re.IGNORECASE)
 _QUOTATION = re.compile(r'"[^"\n]{0,400}"|“[^”\n]{0,400}”|「[^」\n]{0,400}」|`[^`\n]{0,400}`')
 _CHAT = re.compile(
     r"\A(?:sure|of course|certainly|hello|hi|hey|thanks|thank you|ok|okay|yes|no)[,.!]|[?？]\Z"
@@ -55,8 +55,8 @@ def summary_in(reply: str, speakers: Collection[str] = ()) -> str:
         raise Rejected("the reply is reasoning alone")
     if fenced := _FENCED.fullmatch(answer):
         answer = fenced[1].strip()
-    opening = _OPENING.match(answer)
-    heading = opening or _TITLE.match(answer)
+    open_tag = _OPEN_TAG.match(answer)
+    heading = open_tag or _TITLE.match(answer)
     summary = answer[heading.end() :].strip() if heading else answer
     closed = _CLOSED.fullmatch(summary)
     summary = closed[1].strip() if closed else summary
@@ -68,16 +68,16 @@ def summary_in(reply: str, speakers: Collection[str] = ()) -> str:
         raise Rejected("the summary is blank")
     if _OUR_MARKUP.search(summary):
         raise Rejected("the reply copies or continues the conversation")
-    if not (opening or _reads_as_summary(summary, speakers, titled=bool(heading or closed))):
+    if not (open_tag or _reads_as_summary(summary, speakers, titled=bool(heading or closed))):
         raise Rejected("the reply is not inside <summary> tags, and does not read as a summary")
     return summary
 
 
 def _reads_as_summary(text: str, speakers: Collection[str], *, titled: bool) -> bool:
-    own_words = _QUOTATION.sub('""', text)
-    if _CHAT.search(own_words) or "summary>" in text:
+    unquoted = _QUOTATION.sub('""', text)
+    if _CHAT.search(unquoted) or "summary>" in text:
         return False
-    return titled or bool(_PARTY.search(own_words)) or any(name in own_words for name in speakers)
+    return titled or bool(_PARTICIPANT.search(unquoted)) or any(name in unquoted for name in speakers)
 
 
 def _without_thinking(text: str) -> str:

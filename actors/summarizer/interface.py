@@ -1,4 +1,4 @@
-"""What a compression job asks of a summariser, and how that can fail."""
+"""The interface between a compression job and a summariser."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -20,14 +20,14 @@ class Assignment:
     instructions: str = ""
     detailed: bool = False
     ageing: bool = False
-    task_in_entries: bool = False  # then a request that quotes that message needs no copy of it
+    task_in_entries: bool = False  # the task is one of `entries`, so the request that holds it needs no copy
 
 
 @attrs.define
 class Work:
-    """A job's means and its running account, which outlive a failure or a cancellation."""
+    """A job's access to the model and its progress so far. Both are kept after a failure or a cancellation."""
 
-    # Enter around each request. It waits for the breaker and a slot, and learns from what the body raises.
+    # Enter around each request. It waits for the breaker and a slot, and reports errors to the breaker.
     gate: Callable[[], AbstractAsyncContextManager[None]]
     attempts: int = 0
     usage: Usage = attrs.Factory(Usage)

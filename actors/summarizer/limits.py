@@ -7,8 +7,8 @@ import trio
 
 SMALLEST_INPUT = 1_000  # below this the prompt leaves no room for a conversation
 _REASONING_ROOM = (0, 4_096, 16_384)
-_WITNESSES = 3
-_MEMORY_SECONDS = 600.0
+_OVERFLOWS_TO_LOWER = 3
+_LOWERED_SECONDS = 600.0
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +25,8 @@ def halved(limit: int, too_long: int) -> int:
 class Limits:
     """Shared by all jobs.
 
-    One job's overflow may be due to its own text, and a lower limit means shorter memos. So other jobs start lower
-    only once several have had to, with no much larger request succeeding meanwhile; and only for a while.
+    One job's overflow may be due to its own text, and a lower limit means shorter memos. So new jobs start with a
+    lower limit only after several jobs needed one, and no much larger request succeeded. That lasts ten minutes.
     """
 
     configured: int
@@ -35,10 +35,10 @@ class Limits:
     _lowered_until: float = 0.0
 
     def input_tokens(self) -> int:
-        if len(self._lowered) < _WITNESSES:
+        if len(self._lowered) < _OVERFLOWS_TO_LOWER:
             return self.configured
         if trio.current_time() >= self._lowered_until:
-            del self._lowered[0]  # one more witness renews it
+            del self._lowered[0]  # one more overflow lowers the limit again
             return self.configured
         return max(self._lowered)
 
@@ -47,13 +47,13 @@ class Limits:
             self._lowered.clear()
 
     def note_lowered(self, limit: int) -> None:
-        self._lowered = [*self._lowered, limit][-_WITNESSES:]
-        if len(self._lowered) == _WITNESSES and trio.current_time() >= self._lowered_until:
-            self._lowered_until = trio.current_time() + _MEMORY_SECONDS
+        self._lowered = [*self._lowered, limit][-_OVERFLOWS_TO_LOWER:]
+        if len(self._lowered) == _OVERFLOWS_TO_LOWER and trio.current_time() >= self._lowered_until:
+            self._lowered_until = trio.current_time() + _LOWERED_SECONDS
             fields = {"llm_input_tokens": self.configured, "sending_at_most": max(self._lowered)}
             log.warning("the model's window is too small", extra={"fields": fields})
 
     def more_reasoning_room(self, tried: int) -> bool:
-        """Whether there is now more than `tried`."""
+        """Raises the room for reasoning above `tried`. False if that was the maximum."""
         self.reasoning_room = max(self.reasoning_room, next((room for room in _REASONING_ROOM if room > tried), 0))
         return self.reasoning_room > tried

@@ -1,4 +1,4 @@
-"""What a summarising model is asked. Orders go in the system prompt; the conversation is data in the user message."""
+"""The summariser's prompts. Instructions go in the system prompt; the conversation is data in the user message."""
 
 import functools
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _MEMO = (
     "Write the new memo. It replaces the old <memo>, so carry over all that still matters, then add the messages or "
     "<notes>, which are oldest first. <task> is the user's first request.\n"
 )
-_PART = (
+_NOTES = (
     "You take notes on one stretch of a longer conversation. They will be merged with the notes on the other "
     "stretches, so keep events in order. <task> is the user's first request, for context only.\n"
 )
@@ -34,7 +34,7 @@ _AGEING = "- It is now {now}. Set outdated matter (past plans, passing states) a
 _OPEN, _CLOSE = "<earlier_conversation>\n", "</earlier_conversation>\n"
 
 _WORDS_PER_TOKEN = 0.5  # about 0.75 in English prose; the rest is a margin, as models count poorly
-_INSTRUCTION_SHARE = 8
+_INSTRUCTION_DIVISOR = 8
 
 
 class Prompt(Struct, frozen=True):
@@ -44,54 +44,55 @@ class Prompt(Struct, frozen=True):
     summary_tokens: int  # the longest summary that will be accepted
 
 
-class Brief(Struct, frozen=True):
-    """A prompt without its material."""
+class PromptTemplate(Struct, frozen=True):
+    """A prompt without the text to summarise."""
 
     system: str
-    ask: str
+    closing: str
     tokens: int
     summary_tokens: int
 
     def on(self, pieces: Sequence[Piece]) -> Prompt:
-        user = f"{_OPEN}{joined(pieces)}{_CLOSE}{self.ask}"
+        user = f"{_OPEN}{joined(pieces)}{_CLOSE}{self.closing}"
         return Prompt(self.system, user, self.tokens + size(pieces), self.summary_tokens)
 
 
 class Style(Struct, frozen=True):
     instructions: str = ""
     detailed: bool = False
-    now: str = ""  # if set, the memo is to be aged
+    now: str = ""  # if set, the memo sets apart what is outdated at this time
 
 
-def memo_brief(style: Style, summary_tokens: int, limit: int) -> Brief:
+def memo_brief(style: Style, summary_tokens: int, input_limit: int) -> PromptTemplate:
     ageing = _AGEING.format(now=style.now) if style.now else ""
-    return _brief(_MEMO + _RULES + _depth(style) + ageing, style, summary_tokens, limit)
+    return _template(_MEMO + _RULES + _detail_rule(style) + ageing, style, summary_tokens, input_limit)
 
 
-def part_brief(style: Style, summary_tokens: int, limit: int) -> Brief:
+def notes_template(style: Style, summary_tokens: int, input_limit: int) -> PromptTemplate:
     """Holds no time, so that a retry makes the same request and finds its earlier answer."""
-    return _brief(_PART + _RULES + _depth(style), style, summary_tokens, limit)
+    return _template(_NOTES + _RULES + _detail_rule(style), style, summary_tokens, input_limit)
 
 
-def shortening_brief(style: Style, summary_tokens: int, limit: int) -> Brief:
-    return _brief(_SHORTEN + _RULES, style, summary_tokens, limit)
+def shortening_template(style: Style, summary_tokens: int, input_limit: int) -> PromptTemplate:
+    return _template(_SHORTEN + _RULES, style, summary_tokens, input_limit)
 
 
-def _depth(style: Style) -> str:
+def _detail_rule(style: Style) -> str:
     return _DETAILED if style.detailed else _BRIEF
 
 
-def _brief(system: str, style: Style, summary_tokens: int, limit: int) -> Brief:
+def _template(system: str, style: Style, summary_tokens: int, input_limit: int) -> PromptTemplate:
     words = max(1, int(summary_tokens * _WORDS_PER_TOKEN))
-    ask = (
+    closing = (
         f"Summarise the record above in at most {words} words (Chinese or Japanese: {summary_tokens * 3 // 4} "
         "characters). Reply with nothing but the summary, between <summary> and </summary>."
     )
-    tokens = _count_fixed(system) + _count_fixed(_OPEN + _CLOSE + ask) + 2 * MESSAGE_FRAMING + REQUEST_FRAMING
+    tokens = _count_fixed(system) + _count_fixed(_OPEN + _CLOSE + closing) + 2 * MESSAGE_FRAMING + REQUEST_FRAMING
     if style.instructions:
-        instructions = f"The application adds:\n{clip(redacted(style.instructions), limit // _INSTRUCTION_SHARE)}"
+        added = clip(redacted(style.instructions), input_limit // _INSTRUCTION_DIVISOR)
+        instructions = f"The application adds:\n{added}"
         system, tokens = system + instructions, tokens + count(instructions)
-    return Brief(system, ask, tokens, summary_tokens)
+    return PromptTemplate(system, closing, tokens, summary_tokens)
 
 
-_count_fixed = functools.lru_cache(maxsize=256)(count)  # never given a user's text, which a cache would outlive
+_count_fixed = functools.lru_cache(maxsize=256)(count)  # never given a user's text, which must not stay in a cache

@@ -32,17 +32,17 @@ class Piece(Struct, frozen=True, gc=False):
 
     text: str
     tokens: int  # never an underestimate
-    time: str = ""  # the line that dates it, shown where it differs from the one before
+    time: str = ""  # its <at> line, shown where it differs from the one before
 
 
-def block(tag: str, text: str, most: int) -> Piece:
-    """`text` between tags, in at most `most` tokens."""
-    return _tagged(tag, *_fitted(text, most - _BLOCK_TOKENS))
+def block(tag: str, text: str, max_tokens: int) -> Piece:
+    """`text` between tags, in at most `max_tokens` tokens."""
+    return _tagged(tag, *_fitted(text, max_tokens - _BLOCK_TOKENS))
 
 
-def blocks(tag: str, text: str, most: int) -> list[Piece]:
-    """All of `text`, in as many blocks of at most `most` tokens as that takes."""
-    return [_tagged(tag, body, tokens) for body, tokens in _split(redacted(text), most - _BLOCK_TOKENS)]
+def blocks(tag: str, text: str, max_tokens: int) -> list[Piece]:
+    """All of `text`, in as many blocks of at most `max_tokens` tokens as that takes."""
+    return [_tagged(tag, body, tokens) for body, tokens in _split(redacted(text), max_tokens - _BLOCK_TOKENS)]
 
 
 def message_pieces(entries: Sequence[Entry], room: int) -> list[Piece]:
@@ -51,24 +51,27 @@ def message_pieces(entries: Sequence[Entry], room: int) -> list[Piece]:
     for entry in entries:
         reading = unfolded(read_packed(entry.message))
         time = _time_line(entry.time[:16], zone[0] if (zone := _ZONE.search(entry.time[16:40])) else "")
-        opening, framing = _opening(reading.role, reading.name[:64])
-        most = room - framing - _count_line(time)
+        open_tag, framing = _open_tag(reading.role, reading.name[:64])
+        max_tokens = room - framing - _count_line(time)
         bodies = []
-        if entry.tokens > most and count_up_to(reading.text, most) > most:
-            bodies, reading = _split(_ends(reading.text, _MESSAGE_CHARS // 2), most), replace(reading, text="")
-        rest = [_body(reading, entry.tokens, most)]
+        if entry.tokens > max_tokens and count_up_to(reading.text, max_tokens) > max_tokens:
+            bodies, reading = (
+                _split(_head_and_tail(reading.text, _MESSAGE_CHARS // 2), max_tokens),
+                replace(reading, text=""),
+            )
+        rest = [_body(reading, entry.tokens, max_tokens)]
         for body, tokens in in_order(reading, bodies, rest):
             if body:
-                pieces.append(Piece(f"{opening}{body}\n</m>\n", framing + tokens, time))
+                pieces.append(Piece(f"{open_tag}{body}\n</m>\n", framing + tokens, time))
     return pieces
 
 
 def shown_bytes(entry: Entry) -> int:
     """About how large the pieces of a message are, without the cost of making them."""
     reading = unfolded(read_packed(entry.message))
-    said = sum(len(text.encode()) for text in (reading.text, *(call.arguments for call in reading.calls)))
+    own_bytes = sum(len(text.encode()) for text in (reading.text, *(call.arguments for call in reading.calls)))
     results = sum(min(len(result.text.encode()), 4 * RESULT_TOKENS) for result in reading.results)
-    return said + results + 4 * _BLOCK_TOKENS
+    return own_bytes + results + 4 * _BLOCK_TOKENS
 
 
 def speakers_in(request: str) -> set[str]:
@@ -108,8 +111,8 @@ def pack(pieces: Sequence[Piece], room: int) -> list[list[Piece]]:
     return segments
 
 
-def newest_first(notes: Sequence[str], room: int) -> list[Piece]:
-    """`notes`, in order, cut to fit `room` together. Each may take half of what newer ones left, so the oldest go."""
+def fit_notes(notes: Sequence[str], room: int) -> list[Piece]:
+    """`notes`, in order, cut to fit `room` together. The oldest are cut or dropped first."""
     sizes = [count(_quoted(text)) + _BLOCK_TOKENS for text in notes]
     older = sum(sizes)
     pieces: list[Piece] = []
@@ -131,56 +134,60 @@ def _cost(piece: Piece, time_before: str) -> int:
     return piece.tokens + (_count_line(piece.time) if piece.time != time_before else 0)
 
 
-def _body(reading: Reading, counted: int, most: int) -> tuple[str, int]:
+def _body(reading: Reading, stored_tokens: int, max_tokens: int) -> tuple[str, int]:
     """A message's content and a bound on its tokens. Plain messages, which are most, are not counted again."""
     results = []
     for result in reading.results:
-        shown = _quoted(result.text) if counted <= RESULT_TOKENS else _fitted(result.text, RESULT_TOKENS)[0]
+        shown = _quoted(result.text) if stored_tokens <= RESULT_TOKENS else _fitted(result.text, RESULT_TOKENS)[0]
         results.append(f"<result>\n{shown}\n</result>")
-    if counted <= most:
+    if stored_tokens <= max_tokens:
         text, arguments = _quoted(reading.text), [_quoted(call.arguments) for call in reading.calls]
     else:
-        share = most // (len(reading.calls) + 1)  # so that one long call does not push the others out
-        text = _fitted(reading.text, most)[0]
+        share = max_tokens // (len(reading.calls) + 1)  # so that one long call does not push the others out
+        text = _fitted(reading.text, max_tokens)[0]
         arguments = [_fitted(call.arguments, share)[0] for call in reading.calls]
     parts = [text] if text else []
     parts += [f"[{media.kind}]" for media in reading.media]
     parts += [
-        f"<call>\n{_name(call.name[:64])} {given}\n</call>"
+        f"<call>\n{_safe_name(call.name[:64])} {given}\n</call>"
         for call, given in zip(reading.calls, arguments, strict=True)
     ]
     body = "\n".join(in_order(reading, parts, results))
 
-    bound = counted + _BLOCK_TOKENS * (len(reading.calls) + len(reading.results))
-    shortened = reading.unread or reading.opaque or reading.media or (reading.results and counted > RESULT_TOKENS)
-    if bound <= most and not (shortened or reading.item) and "&lt;" not in body and REDACTED not in body:
+    bound = stored_tokens + _BLOCK_TOKENS * (len(reading.calls) + len(reading.results))
+    shortened = reading.unread or reading.opaque or reading.media or (reading.results and stored_tokens > RESULT_TOKENS)
+    if bound <= max_tokens and not (shortened or reading.item) and "&lt;" not in body and REDACTED not in body:
         return body, bound
-    return _within(body, most)
+    return _clipped(body, max_tokens)
 
 
-def _fitted(text: str, most: int) -> tuple[str, int]:
-    """`text`, quoted and cut to `most` tokens, at a cost that `most` bounds."""
-    return _within(_escaped(_ends(text, max(1, most) * LONGEST_TOKEN)), most)
+def _fitted(text: str, max_tokens: int) -> tuple[str, int]:
+    """`text`, quoted and cut to `max_tokens` tokens, in time proportional to `max_tokens`."""
+    return _clipped(_escaped(_head_and_tail(text, max(1, max_tokens) * LONGEST_TOKEN)), max_tokens)
 
 
-def _ends(text: str, reach: int) -> str:
-    """`text` without secrets; of a long one, `reach` characters from each end."""
-    return f"{redacted(text, 0, reach)} […] {redacted(text, -reach)}" if len(text) > 2 * reach else redacted(text)
+def _head_and_tail(text: str, end_chars: int) -> str:
+    """`text` without secrets; of a long one, `end_chars` characters from each end."""
+    return (
+        f"{redacted(text, 0, end_chars)} […] {redacted(text, -end_chars)}"
+        if len(text) > 2 * end_chars
+        else redacted(text)
+    )
 
 
-def _split(text: str, most: int) -> list[tuple[str, int]]:
-    """All of `text`, escaped, in parts of at most `most` tokens. They end at lines or sentences where they can."""
+def _split(text: str, max_tokens: int) -> list[tuple[str, int]]:
+    """All of `text`, escaped, in parts of at most `max_tokens` tokens. They end at a line or sentence if possible."""
     body = _escaped(text)
-    if (tokens := count_up_to(body, most)) <= most or len(text) < 2:
+    if (tokens := count_up_to(body, max_tokens)) <= max_tokens or len(text) < 2:
         return [(body, tokens)]
-    ends = (text.rfind(mark, len(text) // 4, len(text) // 2) + 1 for mark in ("\n", ". ", "。", " "))
+    ends = (text.rfind(separator, len(text) // 4, len(text) // 2) + 1 for separator in ("\n", ". ", "。", " "))
     middle = next(filter(None, ends), len(text) // 2)
-    return _split(text[:middle], most) + _split(text[middle:], most)
+    return _split(text[:middle], max_tokens) + _split(text[middle:], max_tokens)
 
 
-def _within(text: str, most: int) -> tuple[str, int]:
+def _clipped(text: str, max_tokens: int) -> tuple[str, int]:
     tokens = count(text)
-    return (text, tokens) if tokens <= most else (clip(text, most), max(0, most))
+    return (text, tokens) if tokens <= max_tokens else (clip(text, max_tokens), max(0, max_tokens))
 
 
 def _quoted(text: str) -> str:
@@ -191,22 +198,22 @@ def _escaped(text: str) -> str:
     return _TAG.sub("&lt;", text) if "<" in text else text
 
 
-def _name(name: str) -> str:
+def _safe_name(name: str) -> str:
     return _NOT_IN_A_NAME.sub(" ", name)
 
 
-def _opening(role: str, name: str) -> tuple[str, int]:
+def _open_tag(role: str, name: str) -> tuple[str, int]:
     """A message's opening tag, and the tokens of both its tags."""
-    line = f'<m from="{_name(name)} ({role})">\n' if name else f'<m from="{role}">\n'
+    line = f'<m from="{_safe_name(name)} ({role})">\n' if name else f'<m from="{role}">\n'
     return line, (count(line) if name else _count_line(line)) + 6
 
 
 @functools.lru_cache(maxsize=256)
 def _time_line(minute: str, zone: str) -> str:
-    """To the hour, as a finer time would date nearly every message."""
+    """To the hour, since minutes would add a line to nearly every message."""
     if minute[13:14] != ":":
-        return f"<at>{_name(minute)}</at>\n"
-    return f"<at>{_name(minute[:10])} {minute[11:13]}h{zone and ' UTC' + zone.strip('Z')}</at>\n"
+        return f"<at>{_safe_name(minute)}</at>\n"
+    return f"<at>{_safe_name(minute[:10])} {minute[11:13]}h{zone and ' UTC' + zone.strip('Z')}</at>\n"
 
 
 _count_line = functools.lru_cache(maxsize=256)(count)

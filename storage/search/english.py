@@ -15,7 +15,7 @@ MONTHS = (
     "december",
 )  # fmt: skip
 
-# Forms that no suffix rule reaches, each after its base.
+# Irregular forms, which the stemmer does not know. Each group starts with the base form.
 _IRREGULAR = """
 become became, begin began begun, break broke broken, bring brought, build built, buy bought, catch caught,
 child children, choose chose chosen, come came, deal dealt, draw drew drawn, drink drank drunk, drive drove driven,

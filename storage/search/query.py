@@ -39,8 +39,8 @@ def parse_query(text: str) -> Query:
     if len(text) > MAX_CHARS:
         text = f"{text[: MAX_CHARS // 2]} {text[-MAX_CHARS // 2 :]}"
     terms = dict.fromkeys(term for chunk in text.split() for term in chunk_terms(chunk))
-    telling = [term for term in terms if term not in _STOP_TERMS] or list(terms)
-    words = {term: _weight(term) for term in sorted(telling, key=len, reverse=True)[:MAX_TERMS]}
+    useful = [term for term in terms if term not in _STOP_TERMS] or list(terms)
+    words = {term: _weight(term) for term in sorted(useful, key=len, reverse=True)[:MAX_TERMS]}
     return Query(words, [DATE + date for date in dict.fromkeys(_dates(text))][:MAX_TERMS])
 
 

@@ -1,4 +1,4 @@
-"""The one ranking, for every back end: BM25 without term frequency, then each message's surroundings."""
+"""The one ranking, for every back end: BM25 without term frequency, plus a share of the scores of nearby messages."""
 
 import heapq
 import math
@@ -19,12 +19,12 @@ DATE_WEIGHT = 1.0
 MENTION_WEIGHT = 0.1  # of a speaker's name in a text, where it is mostly a greeting
 SPEAKER_BOOST = 2.5
 NEIGHBOUR_SHARES = {-2: 0.2, -1: 0.3, 1: 0.4, 2: 0.3}
-SITTING_SHARE = 0.35
-SITTING_REACH = 30
-RARITY_POWER = 1.3
+SAME_DAY_SHARE = 0.35
+SAME_DAY_DISTANCE = 30
+IDF_POWER = 1.3
 
 MAX_CANDIDATES = 5_000
-MIN_SEEDS = 200
+MIN_SPREADING_MATCHES = 200  # how many of the best matches pass a share of their score to nearby messages
 
 _STEPS_PER_DOUBLING = 8
 
@@ -46,8 +46,8 @@ class Ranking:
         self._by_named_speaker = set[int]().union(*(postings[SPEAKER + word] for word in speakers))
         weights = query.words | dict.fromkeys(query.dates, DATE_WEIGHT)
         weights |= {prefix + word: MENTION_WEIGHT for word in speakers for prefix in ("", SPEAKER)}
-        self._weights = {term: weight * self._rarity(term) for term, weight in weights.items() if postings.get(term)}
-        self.terms = sorted(self._weights, key=lambda term: (-self._weights[term], term))  # weightiest first
+        self._weights = {term: weight * self._idf(term) for term, weight in weights.items() if postings.get(term)}
+        self.terms = sorted(self._weights, key=lambda term: (-self._weights[term], term))  # highest weight first
 
     def matches(self, limit: int) -> list[tuple[int, float]]:
         """The best messages that hold a term of the query."""
@@ -57,41 +57,41 @@ class Ranking:
         """The best messages below `before`, among them replies and remarks that hold no term themselves."""
         own = self._own_scores(before)
         scores = defaultdict(float, own)
-        sittings: Scores = {}
-        for seq, score in self._best(own, max(limit, MIN_SEEDS)):
+        same_day: Scores = {}
+        for seq, score in self._best(own, max(limit, MIN_SPREADING_MATCHES)):
             for offset, share in NEIGHBOUR_SHARES.items():
                 scores[seq + offset] += share * score
-            if seq not in sittings:
-                for other in self._sitting(seq):
-                    sittings.setdefault(other, score)
-        for seq, score in sittings.items():
-            scores[seq] += SITTING_SHARE * score
+            if seq not in same_day:
+                for other in self._same_day(seq):
+                    same_day.setdefault(other, score)
+        for seq, score in same_day.items():
+            scores[seq] += SAME_DAY_SHARE * score
         end = min(before, self._last + 1)
         return self._best(self._boosted({seq: score for seq, score in scores.items() if 0 < seq < end}), limit)
 
     def _own_scores(self, before: int) -> Scores:
         sums: Scores = {}
-        # Once the weightiest terms have brought enough candidates, the others only add to those.
+        # Once the highest-weighted terms have found enough candidates, other terms only add to their scores.
         for term in self.terms:
             seqs, weight = self._postings[term], self._weights[term]
             for seq in seqs.intersection(sums):
                 sums[seq] += weight
-            if (places := MAX_CANDIDATES - len(sums)) > 0:
-                fresh = sorted(seqs.difference(sums))
-                sums.update(dict.fromkeys(fresh[: bisect_left(fresh, before)][-places:], weight))
-        usual = sum(self._sizes) / max(self._last, 1)
-        factors = [2 ** (LENGTH_PENALTY * min(usual - size, 0) / _STEPS_PER_DOUBLING) for size in range(256)]
+            if (free := MAX_CANDIDATES - len(sums)) > 0:
+                new = sorted(seqs.difference(sums))
+                sums.update(dict.fromkeys(new[: bisect_left(new, before)][-free:], weight))
+        mean_size = sum(self._sizes) / max(self._last, 1)
+        factors = [2 ** (LENGTH_PENALTY * min(mean_size - size, 0) / _STEPS_PER_DOUBLING) for size in range(256)]
         return {seq: total * factors[self._sizes[seq]] for seq, total in sums.items()}
 
-    def _rarity(self, term: str) -> float:
-        holders = len(self._postings[term])
-        return math.pow(math.log((self._last + 1) / (holders + 0.5)), RARITY_POWER)
+    def _idf(self, term: str) -> float:
+        matching = len(self._postings[term])
+        return math.pow(math.log((self._last + 1) / (matching + 0.5)), IDF_POWER)
 
-    def _sitting(self, seq: int) -> range:
+    def _same_day(self, seq: int) -> range:
         """The messages around `seq` that were written on the same day."""
         day = self._days[seq : seq + 1]
-        earlier = self._days[max(seq - SITTING_REACH, 1) : seq]
-        later = self._days[seq : seq + SITTING_REACH + 1]
+        earlier = self._days[max(seq - SAME_DAY_DISTANCE, 1) : seq]
+        later = self._days[seq : seq + SAME_DAY_DISTANCE + 1]
         return range(seq - len(earlier) + len(earlier.rstrip(day)), seq + len(later) - len(later.lstrip(day)))
 
     def _boosted(self, scores: Scores) -> Scores:

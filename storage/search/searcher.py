@@ -27,9 +27,9 @@ BATCH_POSTINGS = 8_000  # every other write waits for a batch, and Han text has 
 # Less than this is quicker to read at each search than to index, and a short conversation needs no index at all.
 MIN_BATCH_BYTES = 8 * 1024
 # The newest messages are the ones that get edited or regenerated, so they stay out of the index while they are small.
-UNSETTLED_MESSAGES = 4
+UNINDEXED_NEWEST = 4
 
-_RECALL_SURPLUS = 1.5
+_RECALL_TOKENS_FACTOR = 1.5
 _RECALL_BYTES = 32 * MIB
 _SHORT_MESSAGE_TOKENS = 12
 
@@ -47,8 +47,9 @@ def search(store: Store, conversation: int, last: int, query: str, limit: int) -
 def recall(
     store: Store, conversation: int, last: int, query: str, before: int, max_tokens: int, marker: Callable[[int], str]
 ) -> list[Entry]:
-    """The most relevant messages below `before`, best first; more than `max_tokens` hold, as quoting is compact.
+    """The most relevant messages below `before`, best first.
 
+    They may add up to more than `max_tokens`, because a quoted message is smaller than a stored one.
     One that would take over half of `max_tokens` is cut to the part around its match, with `marker(seq)` at the cuts.
     """
     ranking = _rank(store, conversation, last, query)
@@ -66,7 +67,7 @@ def recall(
                 entry = Entry(seq, entry.time, kept_tokens, encode(shortened(decode(entry.message), cut)))
             found.append(entry)
             tokens += entry.tokens
-        if tokens > max_tokens * _RECALL_SURPLUS or size > _RECALL_BYTES:
+        if tokens > max_tokens * _RECALL_TOKENS_FACTOR or size > _RECALL_BYTES:
             break
     return found
 
@@ -75,7 +76,7 @@ def index_batches(store: Store, conversation: int, last: int) -> Iterator[IndexB
     """The writes that bring the index close to `last`. Commit each before asking for the next."""
     indexed = store.indexed(conversation, ())
     after = indexed.last
-    while entries := _due(_page(store, conversation, after + 1, last), last):
+    while entries := _ready_to_index(_page(store, conversation, after + 1, last), last):
         if not after:
             # System prompts are replaced in place, some on every turn, so the index starts after them.
             system = list(takewhile(lambda entry: read_packed(entry.message).role == "system", entries))
@@ -108,15 +109,15 @@ def _split(terms: set[str]) -> list[set[str]]:
 
 
 def ends_a_message(batch: IndexBatch) -> bool:
-    """Whether indexing can stop after `batch` with no work to do again."""
+    """Whether indexing can stop after `batch` without repeating work later."""
     return batch.rows[-1][0] == batch.after + len(batch.traits) // 2
 
 
-def _due(page: list[Entry], last: int) -> list[Entry]:
+def _ready_to_index(page: list[Entry], last: int) -> list[Entry]:
     """The part of `page` that is worth indexing now."""
-    held = 0
-    while page and page[-1].seq > last - UNSETTLED_MESSAGES and held + len(page[-1].message) < MIN_BATCH_BYTES:
-        held += len(page.pop().message)
+    skipped_bytes = 0
+    while page and page[-1].seq > last - UNINDEXED_NEWEST and skipped_bytes + len(page[-1].message) < MIN_BATCH_BYTES:
+        skipped_bytes += len(page.pop().message)
     enough = len(page) > BATCH_MESSAGES // 4 or sum(len(entry.message) for entry in page) >= MIN_BATCH_BYTES
     return page if enough else []
 

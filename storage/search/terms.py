@@ -13,10 +13,11 @@ import Stemmer  # type: ignore[import-not-found, unused-ignore]
 from recentd.protocol.unspaced import HAN, HANGUL, UNSPACED
 from recentd.storage.search.english import BASE_FORMS
 
-_RULES = 3  # raise it with any change, here or elsewhere, to the terms that a message gets
-ANALYZER = f"rules {_RULES}, PyStemmer {importlib.metadata.version('PyStemmer')}, Unicode {unicodedata.unidata_version}"
+_RULES_VERSION = 3  # raise it with any change, here or elsewhere, to the terms that a message gets
+_STEMMER_VERSION = importlib.metadata.version("PyStemmer")
+ANALYZER = f"rules {_RULES_VERSION}, PyStemmer {_STEMMER_VERSION}, Unicode {unicodedata.unidata_version}"
 
-SPEAKER = "@"  # no term of a text starts with either mark
+SPEAKER = "@"  # no term of a text starts with either prefix
 DATE = "~"
 
 _MAX_WORD_CHARS = 256  # a longer run is encoded data
@@ -25,8 +26,8 @@ _CACHED_CHARS = 40
 _PIECE_CHARS = 4_096
 _OVERLAP = 2 * _MAX_WORD_CHARS  # so that a word cut at the end of one piece is whole in the next
 
-_RUN = re.compile(f"[{UNSPACED}{HANGUL}]+")
-_WORDLIKE = re.compile(f"[{HAN}{HANGUL}]")  # one of these can be a word
+_UNSPACED_RUN = re.compile(f"[{UNSPACED}{HANGUL}]+")
+_ONE_CHARACTER_WORD = re.compile(f"[{HAN}{HANGUL}]")
 _EMOJI = re.compile("[\u2600-\u27bf\U0001f300-\U0001faff]")
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f]")
 # Normalising sorts a run of combining marks in quadratic time, so runs are broken at the 30 that UAX #15 allows.
@@ -35,9 +36,9 @@ _MARK_RUN = re.compile("[\\W\uff9e\uff9f]{30}")
 _LETTER = "[\\w\u0900-\u0963\u0966-\u0dff]"  # \w lacks the vowel signs of Indic scripts
 _COMPOUND = re.compile(rf"{_LETTER}++(?:[-.@+'/\\]++{_LETTER}++)*")
 _SLASHES = re.compile(r"[/\\]+")
-_JOINTS = re.compile(r"[-.@+'/\\_]+")
-_HUMPS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_CLITIC = re.compile(r"'(?:s|m|d|re|ve|ll)$", re.IGNORECASE)
+_SEPARATORS = re.compile(r"[-.@+'/\\_]+")
+_CAMEL_CASE_PARTS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_CONTRACTION = re.compile(r"'(?:s|m|d|re|ve|ll)$", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
 
 _per_thread = threading.local()
@@ -75,13 +76,13 @@ def chunk_terms(chunk: str) -> tuple[str, ...]:
         chunk = _MARK_RUN.sub(r"\g<0> ", chunk) if len(chunk) > _CACHED_CHARS else chunk
         chunk = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", chunk))).replace("’", "'")
         terms += _EMOJI.findall(chunk)
-        for run in _RUN.findall(chunk):
+        for run in _UNSPACED_RUN.findall(chunk):
             terms += map("".join, pairwise(run))
-            terms += _WORDLIKE.findall(run) if len(run) > 1 else run
-        chunk = _RUN.sub(" ", chunk)
+            terms += _ONE_CHARACTER_WORD.findall(run) if len(run) > 1 else run
+        chunk = _UNSPACED_RUN.sub(" ", chunk)
     for compound in _COMPOUND.findall(chunk):
         if len(compound) <= _MAX_WORD_CHARS:
-            terms += _compound_terms(_CLITIC.sub("", compound) if "'" in compound else compound)
+            terms += _compound_terms(_CONTRACTION.sub("", compound) if "'" in compound else compound)
     return tuple(terms)
 
 
@@ -89,7 +90,7 @@ _cached_terms = functools.lru_cache(maxsize=32_768)(chunk_terms)
 
 
 def _compound_terms(compound: str) -> Iterator[str]:
-    words = [compound] if compound.isalnum() else _JOINTS.split(compound)
+    words = [compound] if compound.isalnum() else _SEPARATORS.split(compound)
     if len(words) > 1:
         yield compound.casefold()
         if compound.endswith("n't"):
@@ -98,7 +99,7 @@ def _compound_terms(compound: str) -> Iterator[str]:
     for word in filter(None, words):
         yield _stem(word)
         if word.isalpha() and word.isascii() and not (word.islower() or word.istitle() or word.isupper()):
-            yield from map(_stem, _HUMPS.findall(word))
+            yield from map(_stem, _CAMEL_CASE_PARTS.findall(word))
 
 
 def _stem(word: str) -> str:

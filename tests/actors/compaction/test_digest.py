@@ -42,8 +42,8 @@ def test_a_stand_in_skips_the_middle_of_a_reply_but_never_of_a_users_message():
     def kept(message, **options):
         return [port for port in ports if port in digest("", entries([message]), 500, **options)]
 
-    assert kept(assistant(text)) == kept(user(text), stand_in=True) == ports
-    assert kept(assistant(text), stand_in=True) == ["Oslo", "Quito", "Perth", "Accra"]
+    assert kept(assistant(text)) == kept(user(text), quick=True) == ports
+    assert kept(assistant(text), quick=True) == ["Oslo", "Quito", "Perth", "Accra"]
 
 
 def test_filler_and_repeats_are_dropped_even_with_room_to_spare():

@@ -84,5 +84,5 @@ def test_stepping_ends_even_if_a_rule_makes_no_progress(bench_store, monkeypatch
     bench = Bench(bench_store, budget=1_000)
     bench.append(dialogue(20))
     full = replace(bench.window, step_due=True)
-    monkeypatch.setattr(plan, "_moved", replace)
+    monkeypatch.setattr(plan, "_step_once", replace)
     assert plan.settled(full) is full

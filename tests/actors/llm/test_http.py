@@ -26,7 +26,7 @@ both_apis = pytest.mark.parametrize("api", ["openai", "anthropic"])
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(model, "PAUSES", (0, 0))
+    monkeypatch.setattr(model, "RETRY_DELAYS", (0, 0))
 
 
 def settings(llm, api="openai", **changes):
