@@ -1,4 +1,7 @@
-"""A real PostgreSQL server on a private socket, and the fixtures that hand out databases on it."""
+"""A real PostgreSQL server on a private socket, and the fixtures that hand out databases on it.
+
+Every test run loads this module, so psycopg is imported only where it is used.
+"""
 
 import os
 import shutil
@@ -11,7 +14,6 @@ from itertools import count
 from pathlib import Path
 from urllib.parse import quote
 
-import psycopg
 import pytest
 
 PASSWORD = "hunter2-Secret"
@@ -53,6 +55,8 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     def start(self):
+        import psycopg
+
         options = ["-D", "data", "-k", self._folder, "-c", "listen_addresses=", "-c", self._fsync, "-p", "5432"]
         log = self._folder / "log"
         with log.open("ab") as file:
@@ -87,6 +91,8 @@ class Postgres:
 
     def connect(self, url=None):
         """As the owner of the database at `url`, or else as the superuser."""
+        import psycopg
+
         return psycopg.connect(url or f"host={self._folder} port=5432 user=admin dbname=postgres", autocommit=True)
 
     def sql(self, statement, url=None):

@@ -9,11 +9,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psycopg
 import pytest
 
 from recentd.protocol.errors import Unavailable
-from recentd.storage.postgres import database as backend
 from recentd.storage.sql import migrations
 from recentd.storage.store import CannotOpen
 from tests.support.writes import change, commit, create, history
@@ -85,6 +83,10 @@ def test_daemons_may_start_on_an_old_store_together(old_url, opener):
 
 
 def test_a_daemon_of_format_1_holds_the_upgrade_back_and_cannot_come_back(old_url, opener, postgres, monkeypatch):
+    import psycopg
+
+    from recentd.storage.postgres import database as backend
+
     with postgres.connect(old_url) as session, monkeypatch.context() as patch:
         session.execute(f"SELECT pg_advisory_lock_shared({backend._PRESENCE}, 7)")  # as each of its sessions does
         patch.setattr(backend, "_LEAVING_SECONDS", 0)
