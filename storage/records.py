@@ -151,7 +151,7 @@ class Indexed(Struct, frozen=True):
     postings: dict[str, set[int]]  # term: the seqs that hold it
 
 
-# Writes. `Store.commit` applies a group of them in one transaction.
+# Writes. `Store.commit` applies a group of them in one transaction. `sql/writes` says how to add a kind.
 
 
 class Write(Struct, Generic[R_co]):
@@ -238,6 +238,7 @@ class IndexSweep(Write[None]):
 
 
 AnyWrite = Change | Check | Erase | JobNote | BackoffNote | BreakerNote | IndexBatch | IndexSweep
+WriteResult = Head | Receipt | Lease | bool | None
 
 MAX_JOB_RECORDS = 100
 LEASE_SECONDS = 15.0

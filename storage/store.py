@@ -4,10 +4,10 @@ A method raises StorageFailed when the disk refuses, and Unavailable when the da
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from recentd.protocol.replies import JobRecord, Listing
-from recentd.storage.records import AnyWrite, BreakerState, Entry, Head, Indexed, Memo, Stored
+from recentd.storage.records import AnyWrite, BreakerState, Entry, Head, Indexed, Memo, Stored, WriteResult
 
 ScrubProgress = Literal["done", "more", "blocked"]
 
@@ -25,7 +25,7 @@ class Store(Protocol):
     def address(self) -> str:
         """Where it is, fit for logs."""
 
-    def commit(self, writes: Sequence[AnyWrite]) -> list[Any]:
+    def commit(self, writes: Sequence[AnyWrite]) -> list[WriteResult]:
         """Applies all of `writes` durably, or none. Returns what each one gives."""
 
     def scrub(self) -> ScrubProgress:

@@ -67,8 +67,8 @@ _DISK_FAULT = ("53100", "58", "XX", "42501")
 
 class PostgresDatabase:
     shared = True
-    now = "date_part('epoch', clock_timestamp())"
-    attended = f"""EXISTS (
+    now_sql = "date_part('epoch', clock_timestamp())"
+    holder_connected_sql = f"""EXISTS (
         SELECT FROM pg_locks WHERE locktype = 'advisory' AND classid = {_PRESENCE}
             AND objid::bigint = c.lease_holder & {_MAX_KEY})"""
 

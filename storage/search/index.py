@@ -39,6 +39,11 @@ _ADD_GIN = """
 _PUT_SPAN = """
     INSERT INTO search_spans VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id)
     DO UPDATE SET last = excluded.last, postings = excluded.postings, traits = excluded.traits"""
+# Batch statements, over conversation ids, that drop those conversations' spans.
+ERASE_STATEMENTS = (
+    "INSERT INTO search_debris SELECT id, '' FROM search_spans WHERE conversation IN (ROWS(bigint))",
+    "DELETE FROM search_spans WHERE conversation IN (ROWS(bigint))",
+)
 
 _decode_seqs = msgspec.json.Decoder(set[int]).decode
 
@@ -114,13 +119,6 @@ def replace(session: Session, conversation: int, seqs: Iterable[int]) -> None:
     [(first,)] = session.execute("SELECT min(first) FROM search_spans WHERE conversation = ?", conversation)
     if first and (indexed := [seq for seq in seqs if seq >= first]):
         truncate(session, conversation, min(indexed) - 1)
-
-
-def erase(session: Session, conversations: Sequence[int]) -> None:
-    ids = [(conversation,) for conversation in conversations]
-    where = "FROM search_spans WHERE conversation IN (ROWS(bigint))"
-    session.batch(f"INSERT INTO search_debris SELECT id, '' {where}", ids)
-    session.batch(f"DELETE {where}", ids)
 
 
 def has_debris(session: Session) -> bool:

@@ -6,9 +6,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic, Protocol, TypeVar
 
+from msgspec.structs import replace
+
+from recentd.storage.records import ConversationBackoff, Settings
 from recentd.storage.store import ScrubProgress
 
 Row = tuple[Any, ...]
+G = TypeVar("G", Settings, ConversationBackoff)
 
 # In a batch, `ROWS(bigint, float8, text, bytea)` stands for a VALUES list with columns of those types.
 ROWS = re.compile(r"ROWS\(([^)]*)\)")
@@ -39,6 +43,11 @@ class Session(Protocol):
         """Runs a statement over `rows`, which hold no None: never for no rows, and perhaps in several parts."""
 
 
+def xor_generation(record: G, session: Session) -> G:
+    """Converts the record's generation to its stored form, or back. `Session.server_start` says why."""
+    return replace(record, generation=record.generation ^ session.server_start)
+
+
 class Transaction(Session, Protocol):
     def lock(self, names: Collection[str], conversations: Collection[int]) -> None:
         """Keeps other daemons from these until the transaction ends. Call it once, first, and nothing deadlocks."""
@@ -55,11 +64,11 @@ class Database(Protocol):
     def address(self) -> str: ...
 
     @property
-    def now(self) -> str:
+    def now_sql(self) -> str:
         """SQL for the clock that leases run on, in seconds."""
 
     @property
-    def attended(self) -> str:
+    def holder_connected_sql(self) -> str:
         """SQL: whether the daemon that holds the lease of the conversation `c` is still connected."""
 
     def read(self, *, snapshot: bool = False) -> AbstractContextManager[Session]:

@@ -1,7 +1,6 @@
 """The store, for both databases: its reads are here and its writes in `writes`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec.msgpack import decode
 from msgspec.structs import replace
@@ -19,11 +18,13 @@ from recentd.storage.records import (
     Memo,
     Settings,
     Stored,
+    WriteResult,
 )
 from recentd.storage.search import index
-from recentd.storage.sql.database import Database
+from recentd.storage.sql.database import Database, xor_generation
+from recentd.storage.sql.identity import DaemonIdentity
 from recentd.storage.sql.schema import BACKOFF, LAYOUT, MAX_N, SETTINGS, key, name_columns, span
-from recentd.storage.sql.writes import Author, apply, toggle_generation
+from recentd.storage.sql.writes.group import apply_group
 from recentd.storage.store import ScrubProgress
 
 _LOAD = f"""
@@ -58,9 +59,7 @@ _LISTINGS = """
 class SqlStore:
     def __init__(self, database: Database, daemon: bytes, holder: int) -> None:
         self._database = database
-        # Where no other daemon can be running, any other holder is a dead one.
-        leased = f"c.lease_until > {database.now}" if database.shared else f"c.lease_holder = {holder}"
-        self._author = Author(daemon, holder, database.now, leased, database.attended)
+        self._identity = DaemonIdentity(database, daemon, holder)
 
     @property
     def shared(self) -> bool:
@@ -70,9 +69,9 @@ class SqlStore:
     def address(self) -> str:
         return self._database.address
 
-    def commit(self, writes: Sequence[AnyWrite]) -> list[Any]:
+    def commit(self, writes: Sequence[AnyWrite]) -> list[WriteResult]:
         with self._database.write(erasing=Erase in map(type, writes)) as transaction:
-            return apply(transaction, self._author, writes)
+            return apply_group(transaction, self._identity, writes)
 
     def scrub(self) -> ScrubProgress:
         return self._database.scrub()
@@ -93,11 +92,11 @@ class SqlStore:
             last=last,
             updated=updated,
             backlog=bool(backlog),
-            settings=toggle_generation(settings, session),
+            settings=xor_generation(settings, session),
             layout=layout,
             memo=decode(memo, type=Memo) if memo else None,
             entries=[Entry(*row) for row in sorted(rows)],
-            backoff=backoff and toggle_generation(backoff, session),
+            backoff=backoff and xor_generation(backoff, session),
         )
 
     def head(self, name: str) -> Head | None:
@@ -126,16 +125,16 @@ class SqlStore:
         if through < 0:
             return None
         sql = "SELECT body FROM memos WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 1"
-        bodies = self._column(sql, *span(conversation, 0, through))
+        bodies = self._bodies(sql, *span(conversation, 0, through))
         return decode(bodies[0], type=Memo) if bodies else None
 
     def memos(self, conversation: int, after: int, limit: int) -> list[Memo]:
         sql = "SELECT body FROM memos WHERE id BETWEEN ? AND ? ORDER BY id LIMIT ?"
-        return [decode(body, type=Memo) for body in self._column(sql, *span(conversation, after + 1), limit)]
+        return [decode(body, type=Memo) for body in self._bodies(sql, *span(conversation, after + 1), limit)]
 
     def jobs(self, conversation: int, limit: int) -> list[JobRecord]:
         sql = f"""
-            SELECT body, j.id = c.lease_job AND {self._author.leased} FROM conversations c CROSS JOIN jobs j
+            SELECT body, j.id = c.lease_job AND {self._identity.lease_active_sql} FROM conversations c CROSS JOIN jobs j
             WHERE c.id = ? AND j.conversation = c.id ORDER BY j.id DESC LIMIT ?"""
         with self._database.read() as session:
             rows = [(decode(body, type=JobRecord), live) for body, live in session.execute(sql, conversation, limit)]
@@ -156,7 +155,7 @@ class SqlStore:
     def backlog(self) -> list[str]:
         sql = f"""
             SELECT stem, rest FROM conversations c CROSS JOIN names n
-            WHERE backlog = 1 AND NOT ({self._author.leased}) AND n.id = c.id"""
+            WHERE backlog = 1 AND NOT ({self._identity.lease_active_sql}) AND n.id = c.id"""
         with self._database.read() as session:
             return [(stem + rest).decode() for stem, rest in session.execute(sql)]
 
@@ -174,7 +173,7 @@ class SqlStore:
             return index.has_debris(session)
 
     def outage(self) -> BreakerState:
-        bodies = self._column("SELECT body FROM outages WHERE daemon = ?", self._author.daemon)
+        bodies = self._bodies("SELECT body FROM outages WHERE daemon = ?", self._identity.daemon)
         return decode(bodies[0], type=BreakerState) if bodies else BreakerState()
 
     def close(self) -> None:
@@ -188,7 +187,7 @@ class SqlStore:
                 for stem, rest, conversation, version, created in session.execute(f"{sql} AND {where}", *parameters)
             ]
 
-    def _column(self, sql: str, *parameters: object) -> list[Any]:
+    def _bodies(self, sql: str, *parameters: object) -> list[bytes]:
         with self._database.read() as session:
             return [row[0] for row in session.execute(sql, *parameters)]
 

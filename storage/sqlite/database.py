@@ -100,8 +100,8 @@ class _Session:
 
 class SqliteDatabase:
     shared = False
-    now = "0"  # leases end with the process
-    attended = "true"
+    now_sql = "0"  # leases end with the process
+    holder_connected_sql = "true"
 
     def __init__(self, path: Path) -> None:
         self.address = str(path)

@@ -1,0 +1,98 @@
+"""Creates, changes and erases conversations."""
+
+import secrets
+
+from msgspec.msgpack import encode
+
+from recentd.storage.records import (
+    Change,
+    Head,
+    Receipt,
+)
+from recentd.storage.search import index
+from recentd.storage.sql.database import xor_generation
+from recentd.storage.sql.schema import (
+    LAYOUT,
+    PUT_DOCUMENT,
+    SETTINGS,
+    SPANNED_TABLES,
+    name_columns,
+    span,
+)
+from recentd.storage.sql.writes.history import rewrite_history
+from recentd.storage.sql.writes.jobs import record_job
+from recentd.storage.sql.writes.rounds import Round
+
+_ADD_NAME = "INSERT INTO names ROWS(bigint, bytea, bytea, bytea, float8)"
+_ADD_HEAD = (
+    "INSERT INTO conversations (id, row_version, last, updated, backlog) ROWS(bigint, bigint, bigint, float8, bigint)"
+)
+_ADVANCE_HEAD = """
+    WITH v(id, version, last, touched, time, backlog) AS (ROWS(bigint, bigint, bigint, bigint, float8, bigint))
+    UPDATE conversations AS c SET row_version = v.version, last = v.last, backlog = v.backlog,
+        updated = CASE WHEN v.touched = 1 THEN v.time ELSE updated END
+    FROM v WHERE c.id = v.id"""
+_ADD_MESSAGE = "INSERT INTO messages ROWS(bigint, text, bigint, bytea)"
+_ADD_RECEIPT = "INSERT INTO receipts ROWS(bigint, bytea, bytea, bigint)"
+_DROP_RANGE = """
+    WITH v(low, high) AS (ROWS(bigint, bigint))
+    DELETE FROM {table} WHERE id IN (SELECT t.id FROM v CROSS JOIN {table} t WHERE t.id BETWEEN v.low AND v.high)"""
+_DROP_MEMOS = _DROP_RANGE.format(table="memos")
+_ADD_MEMO = "INSERT INTO memos ROWS(bigint, bytea)"
+_ERASE_BY_RANGE = [_DROP_RANGE.format(table=table) for table in SPANNED_TABLES]
+_ERASE_BY_ID = [
+    *index.ERASE_STATEMENTS,
+    "DELETE FROM receipts WHERE conversation IN (ROWS(bigint))",
+    "DELETE FROM jobs WHERE conversation IN (ROWS(bigint))",
+    "DELETE FROM names WHERE id IN (ROWS(bigint))",
+    "DELETE FROM conversations WHERE id IN (ROWS(bigint))",
+]
+
+
+def apply_change(round_: Round, change: Change) -> Head | Receipt | None:
+    head = change.head
+    if not round_.is_current(head) or (change.source and not round_.is_current(change.source)):
+        return None
+    if change.receipt and head.id in round_.receipts:
+        return Receipt(change.receipt.key, *round_.receipts[head.id])
+
+    version = secrets.randbits(63)
+    stored_version = version ^ round_.transaction.server_start
+    if head.id:
+        head = Head(head.name, head.id, version, head.created)
+        touched = bool(change.entries) or change.truncate is not None
+        round_.queue(
+            _ADVANCE_HEAD, (head.id, stored_version, change.last, int(touched), change.time, int(change.backlog))
+        )
+    else:
+        head = Head(head.name, next(round_.new_ids), version, change.time)
+        round_.queue(_ADD_NAME, (head.id, *name_columns(head.name), change.time))
+        round_.queue(_ADD_HEAD, (head.id, stored_version, change.last, change.time, int(change.backlog)))
+    if change.source or change.truncate is not None or change.replaced or change.amended or change.displaced:
+        rewrite_history(round_.transaction, head.id, change)
+
+    base = head.id << 32
+    round_.queue(_ADD_MESSAGE, *[(base | e.seq, e.time, e.tokens, e.message) for e in change.entries])
+    if change.receipt:
+        round_.queue(_ADD_RECEIPT, (head.id, change.receipt.key, change.receipt.content, change.receipt.seq))
+    if change.settings:
+        round_.queue(PUT_DOCUMENT, (base | SETTINGS, encode(xor_generation(change.settings, round_.transaction))))
+    if change.layout:
+        round_.queue(PUT_DOCUMENT, (base | LAYOUT, encode(change.layout)))
+    if change.memo:
+        round_.queue(_DROP_MEMOS, span(head.id, change.memo.covered))
+        round_.queue(_ADD_MEMO, (base | change.memo.covered, encode(change.memo)))
+    if change.job:
+        record_job(round_, head.id, change.job)
+    return head
+
+
+def erase(round_: Round, head: Head) -> Head | None:
+    if not round_.is_current(head):
+        return None
+    if head.id:
+        for sql in _ERASE_BY_RANGE:
+            round_.queue(sql, span(head.id))
+        for sql in _ERASE_BY_ID:
+            round_.queue(sql, (head.id,))
+    return head

@@ -1,0 +1,57 @@
+"""The parts of a Change that touch messages already stored: forks, rewinds and edits."""
+
+from recentd.storage.records import Change
+from recentd.storage.search import index
+from recentd.storage.sql.database import Transaction
+from recentd.storage.sql.schema import MAX_N, key, span
+
+_DISPLACE = f"""
+    INSERT INTO displaced
+    SELECT coalesce((SELECT max(id) FROM displaced WHERE id BETWEEN ? AND ?), ?) + row_number() OVER (ORDER BY id),
+        id & {MAX_N}, time, tokens, message
+    FROM messages WHERE id BETWEEN ? AND ?"""
+
+
+def rewrite_history(transaction: Transaction, conversation: int, change: Change) -> None:
+    """Runs at once, before the rows that the change queues. These changes are rare, so they are not batched."""
+    execute = transaction.execute
+
+    def displace(first: int, last: int) -> None:
+        execute(_DISPLACE, *span(conversation), key(conversation, 0), *span(conversation, first, last))
+
+    if change.source:
+        shift = key(conversation, 0) - key(change.source.id, 0)
+        copied = span(change.source.id, 0, change.last)
+        for table, columns in ("messages", "time, tokens, message"), ("memos", "body"):
+            execute(
+                f"INSERT INTO {table} SELECT id + ?, {columns} FROM {table} WHERE id BETWEEN ? AND ?",
+                shift,
+                *copied,
+            )
+        execute(
+            "INSERT INTO receipts SELECT ?, key, content, seq FROM receipts WHERE conversation = ? AND seq <= ?",
+            *(conversation, change.source.id, change.last),
+        )
+    if (keep := change.truncate) is not None:
+        index.truncate(transaction, conversation, keep)
+        if change.displace:
+            displace(keep + 1, MAX_N)
+        execute("DELETE FROM messages WHERE id BETWEEN ? AND ?", *span(conversation, keep + 1))
+        execute("DELETE FROM memos WHERE id BETWEEN ? AND ?", *span(conversation, keep + 1 if keep else 0))
+        execute("DELETE FROM receipts WHERE conversation = ? AND seq > ?", conversation, keep)
+    if change.replaced:
+        index.replace(transaction, conversation, [entry.seq for entry in change.replaced])
+        for entry in change.replaced:
+            displace(entry.seq, entry.seq)
+    for entry in change.replaced + change.amended:
+        execute(
+            "UPDATE messages SET time = ?, tokens = ?, message = ? WHERE id = ?",
+            *(entry.time, entry.tokens, entry.message, key(conversation, entry.seq)),
+        )
+    if change.displaced:
+        [(newest,)] = execute("SELECT max(id) FROM displaced WHERE id BETWEEN ? AND ?", *span(conversation))
+        numbered = enumerate(change.displaced, (newest or key(conversation, 0)) + 1)
+        rows = [(row, entry.seq, entry.time, entry.tokens, entry.message) for row, entry in numbered]
+        transaction.batch("INSERT INTO displaced ROWS(bigint, bigint, text, bigint, bytea)", rows)
+    if keep is not None or change.replaced:
+        execute("UPDATE conversations SET epoch = epoch + 1 WHERE id = ?", conversation)
