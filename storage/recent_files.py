@@ -1,8 +1,8 @@
 """`DATA/conversations/NAME/recent.json`: each conversation's current context, for people and other programs.
 
-The daemon knows its own files by a seal, a last line of spaces and tabs that JSON readers skip. It spells the
-conversation's id and a checksum, and lands in the same rename as the content, so no crash can part the two.
-A line of the same kind before it, the stamp, tells which state of the conversation the file shows.
+The daemon recognises its own files by a signature: a last line of spaces and tabs, which JSON readers skip. It encodes
+the conversation's id and a checksum. It is in the same file as the content, so a crash cannot separate the two.
+The version line before it is encoded in the same way, and tells which state of the conversation the file shows.
 """
 
 import os
@@ -21,9 +21,9 @@ from recentd.storage.records import Head
 
 _FILE_NAME = "recent.json"
 _PLAIN_NAME = re.compile(r"[a-z0-9_-]{1,255}")
-_SEAL = re.compile(rb"[ \t]{64}\n")
-_SEAL_BYTES = 65
-_TO_BLANKS = bytes.maketrans(b"01", b" \t")
+_SIGNATURE = re.compile(rb"[ \t]{64}\n")
+_SIGNATURE_BYTES = 65
+_TO_WHITESPACE = bytes.maketrans(b"01", b" \t")
 _TO_BITS = bytes.maketrans(b" \t", b"01")
 _SWEEP_FOLDERS = 500
 # Indenting can make a deeply nested message a hundred times as large.
@@ -44,9 +44,9 @@ class RecentFiles:
 
     def __init__(self, data: Path) -> None:
         self._root = data / "conversations"
-        self._draft = self._root / ".draft"  # just one, so that what a kill leaves is found without a search
-        self._unswept: list[str] = []
-        self._draft.unlink(missing_ok=True)
+        self._temp_file = self._root / ".draft"  # one name, so a leftover is easy to find
+        self._folders_to_sweep: list[str] = []
+        self._temp_file.unlink(missing_ok=True)
 
     def write(self, head: Head, budget: int, messages: Sequence[bytes]) -> Path | None:
         """Replaces the file with these msgpack messages, the context at `head` under the default `budget`.
@@ -55,31 +55,31 @@ class RecentFiles:
         """
         folder = self._root / folder_name(head.name)
         path = folder / _FILE_NAME
-        body = [*_json_array(messages), _stamp(head, budget)]
+        body = [*_json_array(messages), _version_line(head, budget)]
         if not folder.is_dir():
             self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder.mkdir(mode=0o700)
         try:
-            with open(self._draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as draft:
-                draft.writelines([*body, _seal(folder.name, head.id, body)])
+            with open(self._temp_file, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as draft:
+                draft.writelines([*body, _signature(folder.name, head.id, body)])
             moved = _move_aside(path) if _is_foreign(path) else None
-            self._draft.replace(path)
+            self._temp_file.replace(path)
         except OSError:
-            self._draft.unlink(missing_ok=True)
+            self._temp_file.unlink(missing_ok=True)
             raise
         return moved
 
     def remove(self, name: str) -> None:
-        """Removes the conversation's folder, but for files that the daemon did not write."""
+        """Removes the conversation's folder, except for files that the daemon did not write."""
         _remove(self._root / folder_name(name))
 
     def outdated(self, heads: Sequence[Head], budget: int) -> list[str]:
         """The names whose file is missing, or was not written for that head and default budget."""
 
         def current(head: Head) -> bool:
-            stamp = _stamp(head, budget)
+            version_line = _version_line(head, budget)
             path = f"{self._root}/{folder_name(head.name)}/{_FILE_NAME}"
-            return _tail(path, len(stamp) + _SEAL_BYTES).startswith(stamp)
+            return _tail(path, len(version_line) + _SIGNATURE_BYTES).startswith(version_line)
 
         return [head.name for head in heads if not current(head)]
 
@@ -91,11 +91,11 @@ class RecentFiles:
 
         Each call looks at a bounded number of folders, and the next one goes on from there.
         """
-        if not self._unswept and self._root.is_dir():
-            self._unswept = os.listdir(self._root)
-        folders = [self._root / name for name in self._unswept[-_SWEEP_FOLDERS:]]
-        del self._unswept[-_SWEEP_FOLDERS:]
-        owners = {folder: owner for folder in folders if (owner := _sealed_id(folder / _FILE_NAME))}
+        if not self._folders_to_sweep and self._root.is_dir():
+            self._folders_to_sweep = os.listdir(self._root)
+        folders = [self._root / name for name in self._folders_to_sweep[-_SWEEP_FOLDERS:]]
+        del self._folders_to_sweep[-_SWEEP_FOLDERS:]
+        owners = {folder: owner for folder in folders if (owner := _signed_id(folder / _FILE_NAME))}
         gone = set(missing(list(owners.values())))
         for folder, owner in owners.items():
             if owner in gone:
@@ -116,27 +116,27 @@ def _json_array(messages: Sequence[bytes]) -> Iterator[bytes]:
     yield b"\n]\n" if messages else b"]\n"
 
 
-def _stamp(head: Head, budget: int) -> bytes:
-    return _blank_line(zlib.crc32(msgspec.msgpack.encode((head, budget))))
+def _version_line(head: Head, budget: int) -> bytes:
+    return _as_whitespace(zlib.crc32(msgspec.msgpack.encode((head, budget))))
 
 
-def _seal(folder: str, conversation: int, body: Iterable[bytes | memoryview]) -> bytes:
+def _signature(folder: str, conversation: int, body: Iterable[bytes | memoryview]) -> bytes:
     checksum = zlib.crc32(folder.encode())
     for piece in body:
         checksum = zlib.crc32(piece, checksum)
-    return _blank_line(conversation, checksum)
+    return _as_whitespace(conversation, checksum)
 
 
-def _blank_line(*numbers: int) -> bytes:
-    return "".join(f"{number:032b}" for number in numbers).encode().translate(_TO_BLANKS) + b"\n"
+def _as_whitespace(*numbers: int) -> bytes:
+    return "".join(f"{number:032b}" for number in numbers).encode().translate(_TO_WHITESPACE) + b"\n"
 
 
-def _id_in(seal: bytes) -> int:
-    return int(seal[:32].translate(_TO_BITS), 2) if _SEAL.fullmatch(seal) else 0
+def _id_in_signature(signature: bytes) -> int:
+    return int(signature[:32].translate(_TO_BITS), 2) if _SIGNATURE.fullmatch(signature) else 0
 
 
-def _sealed_id(path: Path) -> int:
-    return _id_in(_tail(path, _SEAL_BYTES))
+def _signed_id(path: Path) -> int:
+    return _id_in_signature(_tail(path, _SIGNATURE_BYTES))
 
 
 def _tail(path: Path | str, size: int) -> bytes:
@@ -158,9 +158,9 @@ def _is_foreign(path: Path) -> bool:
         return False
     except PermissionError:
         return True
-    body, seal = memoryview(content)[:-_SEAL_BYTES], content[-_SEAL_BYTES:]
+    body, signature = memoryview(content)[:-_SIGNATURE_BYTES], content[-_SIGNATURE_BYTES:]
     # The files are not synced, so a power cut can leave one of ours empty.
-    return bool(content) and seal != _seal(path.parent.name, _id_in(seal), [body])
+    return bool(content) and signature != _signature(path.parent.name, _id_in_signature(signature), [body])
 
 
 def _move_aside(path: Path) -> Path:

@@ -22,7 +22,7 @@ class Memo(Struct, frozen=True):
 
     covered: int
     text: str
-    aged: float  # when a summariser was last asked to set outdated matter apart
+    aged: float  # when a summariser was last asked to separate outdated facts from current ones
 
 
 class Calibration(Struct, frozen=True):
@@ -32,7 +32,7 @@ class Calibration(Struct, frozen=True):
     offset: int
     ours: int  # the last report
     theirs: int
-    evidence: float  # how many of our tokens `scale` rests on
+    evidence: float  # how many of our tokens `scale` was estimated from
 
 
 class Settings(Struct, frozen=True, omit_defaults=True):
@@ -40,7 +40,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
 
     generation: int  # new after a rewind or a re-creation
     choices: dict[str, Any] = {}  # the policy keys that it set itself
-    system: int = 0  # how many system messages lead it
+    system: int = 0  # how many system messages it starts with
     first_user: int = 0
     pins: tuple[int, ...] = ()
     thinking_from: int = 0  # signed thinking before this seq is left out
@@ -55,7 +55,7 @@ class Identifier(Struct, frozen=True, array_like=True, gc=False):
     text: str
     first: int  # the seq where it was first seen
     last: int
-    weight: float  # of its weightiest mention
+    weight: float  # the highest weight of any mention
     tokens: int
 
 
@@ -70,7 +70,7 @@ class Excerpt(Struct, frozen=True, omit_defaults=True):
 
 
 class Layout(Struct, frozen=True, omit_defaults=True):
-    """What a step fixes until the next one. The default is a window that has never stepped."""
+    """The parts of a window that stay the same between two steps. The default is one that has never stepped."""
 
     start: int = 0  # the first verbatim message
     covered: int = -1  # of the memo in the opening
@@ -79,11 +79,11 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     parts: dict[str, int] = {}  # their tokens, by section
     task: Excerpt | None = None
     request: Excerpt | None = None  # the newest user message before `start`, shown if no later one is verbatim
-    digest: str = ""  # stands in for the gap between `covered` and `start`
+    digest: str = ""  # a summary, made without a model, of the messages between `covered` and `start`
     ledger: tuple[Identifier, ...] = ()
     clips: tuple[Entry, ...] = ()  # shown in place of the stored messages with the same seq
     unfit: bool = False  # the fixed part leaves no room, so the window holds nothing
-    mark: int = 0  # tells this layout from others, in cursors
+    mark: int = 0  # identifies this layout in cursors
     redacted: bool = False  # its digest, ledger and memo hold no credentials, as those of format 1 may
 
 
@@ -155,7 +155,7 @@ class Indexed(Struct, frozen=True):
 
 
 class Write(Struct, Generic[R_co]):
-    """Its type argument is what it gives."""
+    """The type argument is the type of its result."""
 
 
 class Lease(Enum):
@@ -167,9 +167,9 @@ class Lease(Enum):
 
 
 class Change(Write[Head | Receipt | None], kw_only=True):
-    """One atomic change to a conversation, applied only if `head` still stands, in the order of the fields.
+    """One atomic change to a conversation, applied only if `head` is still current, in the order of the fields.
 
-    Gives the new Head; or None if `head` is stale (for id 0: if the name is taken); or, with nothing changed,
+    Returns the new Head; or None if `head` is stale (for id 0: if the name is taken); or, with nothing changed,
     the earlier Receipt if `receipt.key` is known.
     """
 
@@ -177,7 +177,7 @@ class Change(Write[Head | Receipt | None], kw_only=True):
     time: float  # becomes `updated` if messages are added or removed, and `created` for id 0
     last: int
     backlog: bool
-    source: Head | None = None  # a fork: copy its messages and memos through `last`; None is given if it is stale
+    source: Head | None = None  # a fork: copy its messages and memos through `last`; the result is None if it is stale
     truncate: int | None = None  # drop messages, memos, receipts and index entries past this seq (at 0: every memo)
     displace: bool = False  # keep the dropped messages among the displaced
     replaced: tuple[Entry, ...] = ()  # overwritten in place; the old message joins the displaced
@@ -192,13 +192,13 @@ class Change(Write[Head | Receipt | None], kw_only=True):
 
 
 class Check(Write[Head | None]):
-    """Changes nothing. Gives `head` if it still stands, else None."""
+    """Changes nothing. Returns `head` if it is still current, else None."""
 
     head: Head
 
 
 class Erase(Write[Head | None]):
-    """Removes a conversation, whose traces are left for `Store.scrub`. Gives `head`, or None if that is stale."""
+    """Removes a conversation; `Store.scrub` overwrites it later. Returns `head`, or None if that is stale."""
 
     head: Head
 
@@ -224,7 +224,7 @@ class BreakerNote(Write[None]):
 
 
 class IndexBatch(Write[bool]):
-    """Adds messages `after + 1 ..` to the search index. Gives False if they or the index have changed since."""
+    """Adds messages `after + 1 ..` to the search index. Returns False if they or the index have changed since."""
 
     conversation: int
     epoch: int  # the conversation's count of truncations and replacements when the messages were read
@@ -234,7 +234,7 @@ class IndexBatch(Write[bool]):
 
 
 class IndexSweep(Write[None]):
-    """Frees some of the room that the index of deleted or rewound messages still takes."""
+    """Deletes some of the index entries of deleted or rewound messages."""
 
 
 AnyWrite = Change | Check | Erase | JobNote | BackoffNote | BreakerNote | IndexBatch | IndexSweep

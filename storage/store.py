@@ -1,6 +1,6 @@
 """The store interface. Every method blocks; reads may run in several threads beside one `commit`.
 
-A method raises StorageFailed when the disk refuses, and Unavailable when the database cannot be reached.
+A method raises StorageFailed on a disk error, and Unavailable when the database cannot be reached.
 """
 
 from collections.abc import Sequence
@@ -23,13 +23,13 @@ class Store(Protocol):
 
     @property
     def address(self) -> str:
-        """Where it is, fit for logs."""
+        """Where it is, safe to log."""
 
     def commit(self, writes: Sequence[AnyWrite]) -> list[WriteResult]:
-        """Applies all of `writes` durably, or none. Returns what each one gives."""
+        """Applies all of `writes` durably, or none. Returns the result of each, in order."""
 
     def scrub(self) -> ScrubProgress:
-        """One short step towards leaving no copy of what was erased. Another program's reading can block it."""
+        """Overwrites some of what erased data left on disk. A read by another program can block it."""
 
     def load(self, name: str) -> Stored | None: ...
 
@@ -67,11 +67,12 @@ class Store(Protocol):
         """Those of these ids that belong to no conversation."""
 
     def indexed(self, conversation: int, terms: Sequence[str]) -> Indexed:
-        """How far the search index reaches, and its postings for `terms`."""
+        """Which messages the search index covers, and its postings for `terms`."""
 
     def has_index_debris(self) -> bool:
         """Whether an IndexSweep has anything to do."""
 
-    def outage(self) -> BreakerState: ...
+    def outage(self) -> BreakerState:
+        """The state of the circuit breaker that this daemon last saved."""
 
     def close(self) -> None: ...

@@ -1,7 +1,13 @@
 """One PostgreSQL connection, which sends its statements in pipelines.
 
-It drives libpq through `psycopg.pq`, because psycopg's cursors poll the socket for every statement and cannot stop
-waiting for a server that hangs.
+It drives libpq through `psycopg.pq`, because psycopg's own pipeline and adaptation cost too much. Median CPU time of
+the calling thread for one commit, with psycopg 3.3 (binary), prepared statements and a server on a Unix socket:
+
+    appends in the group    this module    psycopg's pipeline    added to the daemon's CPU time for a turn
+    1                       0.23 ms        0.62 ms               about 55% (of 0.70 ms)
+    32                      0.54 ms        0.96 ms               about 5% (of 0.26 ms, with 32 clients)
+
+Also, psycopg's cursors have no time limit on waiting for a server that hangs. Here `on_silence` can end the wait.
 """
 
 import re
@@ -41,14 +47,14 @@ class PostgresSession:
     server_start = 0
 
     def __init__(self, connection: psycopg.Connection[Any], on_silence: Callable[[float], None]) -> None:
-        """`on_silence` is told how long the server has said nothing, and raises to give up."""
+        """`on_silence` is called with the seconds since the server last sent anything. It raises to stop waiting."""
         self._connection = connection
         self._pq = connection.pgconn
         self._on_silence = on_silence
         self._loader = Transformer(connection)
         self._prepared: dict[tuple[str, tuple[int, ...]], bytes] = {}
-        self._answers: list[list[Row]] = []  # one for each command sent, to be filled
-        self._bloated = False
+        self._pending_results: list[list[Row]] = []  # one for each command sent, to be filled
+        self._buffer_too_large = False
         self._poll = select.poll()
         self._pq.enter_pipeline_mode()
 
@@ -79,27 +85,27 @@ class PostgresSession:
     def new_ids(self, count: int) -> Iterable[Row]:
         return self.execute("SELECT nextval('ids') FROM generate_series(1, ?)", count)
 
-    def settle(self) -> None:
-        """Sends what is queued and takes in every answer. After an error, the session is fit only for closing."""
-        if not self._answers:
+    def sync(self) -> None:
+        """Sends what is queued and reads every result. After an error, the session can only be closed."""
+        if not self._pending_results:
             return
         self._pq.pipeline_sync()
         while self._pq.flush():
             self._wait(select.POLLIN | select.POLLOUT)
-        answers, self._answers = iter(self._answers), []
+        results, self._pending_results = iter(self._pending_results), []
         while (result := self._next_result()).status != ExecStatus.PIPELINE_SYNC:
             if result.status == ExecStatus.FATAL_ERROR:
                 raise error_from_result(result)
-            answer = next(answers)
+            rows = next(results)
             if result.ntuples:
                 self._loader.set_pgresult(result)
-                answer += self._loader.load_rows(0, result.ntuples, tuple)
+                rows += self._loader.load_rows(0, result.ntuples, tuple)
         self._loader.set_pgresult(None)
 
     def usable(self) -> bool:
         # An idle connection has something to read only if the server has hung up.
         self._poll.register(self._pq.socket, select.POLLIN)
-        return not self._bloated and not self._poll.poll(0)
+        return not self._buffer_too_large and not self._poll.poll(0)
 
     def close(self) -> None:
         self._connection.close()
@@ -110,16 +116,16 @@ class PostgresSession:
             name = self._prepared[sql, oids] = b"s%d" % len(self._prepared)
             numbers = count(1)
             self._pq.send_prepare(name, re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode(), oids)
-            self._answers.append([])
+            self._pending_results.append([])
         self._pq.send_query_prepared(name, values, [Format.BINARY] * len(values), Format.BINARY)
-        self._bloated |= sum(map(len, values)) > _MAX_BUFFER_BYTES  # libpq's buffer never shrinks
-        self._answers.append([])
-        return self._when_settled(self._answers, self._answers[-1])
+        self._buffer_too_large |= sum(map(len, values)) > _MAX_BUFFER_BYTES  # libpq's buffer never shrinks
+        self._pending_results.append([])
+        return self._rows_after_sync(self._pending_results, self._pending_results[-1])
 
-    def _when_settled(self, pipeline: list[list[Row]], answer: list[Row]) -> Iterator[Row]:
-        if pipeline is self._answers:
-            self.settle()
-        yield from answer
+    def _rows_after_sync(self, pipeline: list[list[Row]], rows: list[Row]) -> Iterator[Row]:
+        if pipeline is self._pending_results:
+            self.sync()
+        yield from rows
 
     def _next_result(self) -> PGresult:
         for _ in range(2):  # each command's result is followed by one None

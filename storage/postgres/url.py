@@ -13,7 +13,7 @@ _PORTS = re.compile(r"[0-9,]*")
 
 
 def parse_url(url: str) -> tuple[dict[str, str], str]:
-    """The connection parameters, and an address that is fit for logs."""
+    """The connection parameters, and an address that is safe to log."""
     try:
         parameters = {key: str(value) for key, value in conninfo_to_dict(url).items()}
     except (psycopg.Error, UnicodeError):

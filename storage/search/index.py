@@ -1,8 +1,9 @@
-"""The search index: its tables, and what keeps them in step inside the store's transactions.
+"""The search index: its tables, and what keeps them up to date inside the store's transactions.
 
 A conversation's index is a chain of spans, each a run of messages. A span hashes its terms with a secret of its own
 and files them under its id. So a search reads no other conversation's postings, and dropping a span's row makes its
-postings both unreachable and unreadable at once. They are swept up later, a little at a time.
+postings both unreachable and unreadable at once. The table `search_debris` lists the dropped spans, whose postings
+`sweep` deletes later, a little at a time.
 
 Each span names the analyzer that made its terms, and a daemon reads and extends only the chain of its own.
 """
@@ -71,7 +72,7 @@ def add(transaction: Transaction, batch: IndexBatch) -> bool:
         WHERE conversation = ? AND analyzer = ? ORDER BY id DESC LIMIT 1"""
     newest = next(iter(transaction.execute(sql, batch.conversation, search_terms.ANALYZER)), None)
     if not newest:
-        _drop_other_chains(transaction, batch.conversation)
+        _drop_other_analyzers_spans(transaction, batch.conversation)
     if newest and newest[2] != batch.after:
         return False
     if not newest or newest[3] >= SPAN_POSTINGS:
@@ -95,7 +96,7 @@ def add(transaction: Transaction, batch: IndexBatch) -> bool:
     return True
 
 
-def _drop_other_chains(session: Session, conversation: int) -> None:
+def _drop_other_analyzers_spans(session: Session, conversation: int) -> None:
     """On a shared store the newest stays, so that two kinds of daemon do not undo each other's work."""
     sql = "SELECT analyzer FROM search_spans WHERE conversation = ? GROUP BY analyzer ORDER BY max(id) DESC"
     for (analyzer,) in list(session.execute(sql, conversation))[1 if session.postgres else 0 :]:
@@ -110,18 +111,18 @@ def _drop_spans(session: Session, where: str, *parameters: object) -> None:
 
 
 def truncate(session: Session, conversation: int, keep: int) -> None:
-    """Drops every span that may know of a message past `keep`. One can hold the start of the message after its last."""
+    """Drops every span that may index a message past `keep`. One can hold the start of the message after its last."""
     _drop_spans(session, "conversation = ? AND last >= ?", conversation, keep)
 
 
 def replace(session: Session, conversation: int, seqs: Iterable[int]) -> None:
-    """Follows messages that are overwritten in place. As a rule they lie before the first span."""
+    """Drops the spans of messages that are overwritten in place. Usually these come before the first span."""
     [(first,)] = session.execute("SELECT min(first) FROM search_spans WHERE conversation = ?", conversation)
     if first and (indexed := [seq for seq in seqs if seq >= first]):
         truncate(session, conversation, min(indexed) - 1)
 
 
-def has_debris(session: Session) -> bool:
+def needs_sweep(session: Session) -> bool:
     return bool(list(session.execute("SELECT id FROM search_debris LIMIT 1")))
 
 
@@ -141,7 +142,7 @@ def _sweep_gin(session: Session, span: int) -> bool:
 
 
 def _sweep_fts5(session: Session, span: int, swept: str) -> bool:
-    """A contentless table forgets only what it is told, so the keys are read back from its vocabulary."""
+    """To delete from a contentless table one must name the keys, so they are read back from its vocabulary."""
     sql = f"""
         SELECT json_group_array(json_array(doc, keys)), max(reached) FROM (
             SELECT doc, group_concat(term, ' ') AS keys, max(term) AS reached
@@ -151,7 +152,7 @@ def _sweep_fts5(session: Session, span: int, swept: str) -> bool:
     if reached is None:
         return True
     rows = msgspec.json.decode(found)
-    # FTS5 counts rows and takes a deficit for damage, so each delete of part of a row is matched by an empty insert.
+    # FTS5 reports corruption if its row count falls below zero, so each partial delete gets a matching empty insert.
     session.batch(_ADD_FTS5, [(seq, "") for seq, _ in rows])
     sql = "INSERT INTO search_postings (search_postings, rowid, keys) ROWS(text, bigint, text)"
     session.batch(sql, [("delete", seq, keys) for seq, keys in rows])

@@ -21,8 +21,8 @@ ROWS = re.compile(r"ROWS\(([^)]*)\)")
 class Session(Protocol):
     """One connection, for the length of a read or a transaction.
 
-    Statements run in order, but may be held back until a result is iterated or the session ends. So ask everything
-    first and read the answers afterwards: on PostgreSQL that is one round trip.
+    Statements run in order, but may be held back until a result is iterated or the session ends. So run every query
+    first and read the results afterwards: on PostgreSQL that is one round trip.
     """
 
     @property
@@ -40,7 +40,7 @@ class Session(Protocol):
         """Runs one statement, in which each `?` is a parameter."""
 
     def batch(self, sql: str, rows: Sequence[Row]) -> Iterable[Row]:
-        """Runs a statement over `rows`, which hold no None: never for no rows, and perhaps in several parts."""
+        """Runs a statement over `rows`, which hold no None: not at all if there are none, and perhaps in parts."""
 
 
 def xor_generation(record: G, session: Session) -> G:
@@ -50,7 +50,7 @@ def xor_generation(record: G, session: Session) -> G:
 
 class Transaction(Session, Protocol):
     def lock(self, names: Collection[str], conversations: Collection[int]) -> None:
-        """Keeps other daemons from these until the transaction ends. Call it once, first, and nothing deadlocks."""
+        """Locks these until the transaction ends. To avoid deadlocks, call it once, before any other statement."""
 
     def new_ids(self, count: int) -> Iterable[Row]:
         """Conversation ids that were never used, one to a row."""
@@ -92,7 +92,7 @@ C = TypeVar("C", bound=_Connection)
 
 
 class Pool(Generic[C]):
-    """At most `size` connections, made on demand. One that an exception passes through is closed, and so rolls back."""
+    """At most `size` connections, made on demand. An exception closes the one in use, which rolls it back."""
 
     def __init__(self, connect: Callable[[], C], size: int) -> None:
         self._connect = connect

@@ -102,7 +102,7 @@ def migrate(execute: Callable[[str], object], dialect: Dialect, found: int) -> N
         execute(dialect.set_version.format(version))
 
 
-def unreadable(found: int) -> str | None:
+def format_problem(found: int) -> str | None:
     """Why a store of this format cannot be opened, if it cannot."""
     if 1 <= found <= VERSION:
         return None

@@ -1,22 +1,22 @@
-"""How the keys of rows are made. The tables are in `migrations`."""
+"""Row ids and name columns. The tables are in `migrations`."""
 
 from hashlib import sha256
 
 # Rows that belong to a conversation have the id `conversation << 32 | n`, so they lie together and in order.
 MAX_N = (1 << 32) - 1
-SPANNED_TABLES = ("messages", "displaced", "memos", "documents")
+RANGE_TABLES = ("messages", "displaced", "memos", "documents")
 SETTINGS, LAYOUT, BACKOFF = 1, 2, 3  # the `n` of a conversation's documents
 PUT_DOCUMENT = "INSERT INTO documents ROWS(bigint, bytea) ON CONFLICT (id) DO UPDATE SET body = excluded.body"
 
 _STEM_BYTES = 512  # PostgreSQL cannot index a whole long name
 
 
-def key(conversation: int, n: int) -> int:
+def row_id(conversation: int, n: int) -> int:
     return conversation << 32 | min(max(n, 0), MAX_N)
 
 
-def span(conversation: int, first: int = 0, last: int = MAX_N) -> tuple[int, int]:
-    return key(conversation, first), key(conversation, last)
+def id_range(conversation: int, first: int = 0, last: int = MAX_N) -> tuple[int, int]:
+    return row_id(conversation, first), row_id(conversation, last)
 
 
 def name_columns(name: str) -> tuple[bytes, bytes, bytes]:

@@ -23,7 +23,7 @@ from recentd.storage.records import (
 from recentd.storage.search import index
 from recentd.storage.sql.database import Database, xor_generation
 from recentd.storage.sql.identity import DaemonIdentity
-from recentd.storage.sql.schema import BACKOFF, LAYOUT, MAX_N, SETTINGS, key, name_columns, span
+from recentd.storage.sql.schema import BACKOFF, LAYOUT, MAX_N, SETTINGS, id_range, name_columns, row_id
 from recentd.storage.sql.writes.group import apply_group
 from recentd.storage.store import ScrubProgress
 
@@ -34,7 +34,7 @@ _LOAD = f"""
         (SELECT body FROM documents WHERE id = (c.id << 32) + {BACKOFF}),
         (SELECT body FROM memos WHERE id BETWEEN c.id << 32 AND (c.id << 32) + {MAX_N} ORDER BY id DESC LIMIT 1)
     FROM names n JOIN conversations c ON c.id = n.id WHERE stem = ? AND digest = ?"""
-_SPANS = f"""
+_MESSAGE_RANGES = f"""
     WITH v(low, high) AS (ROWS(bigint, bigint))
     SELECT id & {MAX_N}, time, tokens, message FROM v CROSS JOIN messages WHERE id BETWEEN v.low AND v.high"""
 # Ids have no gaps, so a walk from one end stops at the byte limit without looking at the rest of the range.
@@ -86,7 +86,9 @@ class SqlStore:
             settings = decode(settings, type=Settings) if settings else Settings(generation=0)
             layout = decode(layout, type=Layout) if layout else Layout()
             backoff = decode(backoff, type=ConversationBackoff | None) if backoff else None
-            rows = session.batch(_SPANS, [span(conversation, *run) for run in _window(settings, layout)])
+            rows = session.batch(
+                _MESSAGE_RANGES, [id_range(conversation, *seqs) for seqs in _window_ranges(settings, layout)]
+            )
         return Stored(
             head=Head(name, conversation, version ^ session.server_start, created),
             last=last,
@@ -107,30 +109,30 @@ class SqlStore:
         return self._heads("n.id > ? ORDER BY n.id LIMIT ?", after, limit)
 
     def entries(self, conversation: int, first: int, last: int, *, max_bytes: int, newest: bool = False) -> list[Entry]:
-        low, high = span(conversation, first, last)
+        low, high = id_range(conversation, first, last)
         sql, end = (_NEWEST_MESSAGES, low) if newest else (_OLDEST_MESSAGES, high)
         with self._database.read() as session:
             return [Entry(*row) for row in session.execute(sql, low, high, max_bytes, end)]
 
     def displaced(self, conversation: int, skip: int, limit: int, *, max_bytes: int) -> tuple[list[Entry], bool]:
-        low, high = span(conversation, skip + 1, skip + limit)
+        low, high = id_range(conversation, skip + 1, skip + limit)
         with self._database.read(snapshot=True) as session:
             page = session.execute(_DISPLACED, low, high, max_bytes, high)
-            newest = session.execute("SELECT max(id) FROM displaced WHERE id BETWEEN ? AND ?", *span(conversation))
+            newest = session.execute("SELECT max(id) FROM displaced WHERE id BETWEEN ? AND ?", *id_range(conversation))
         entries = [Entry(*row) for row in page]
         [(newest_id,)] = newest
-        return entries, (newest_id or 0) > key(conversation, skip + len(entries))
+        return entries, (newest_id or 0) > row_id(conversation, skip + len(entries))
 
     def memo(self, conversation: int, through: int) -> Memo | None:
         if through < 0:
             return None
         sql = "SELECT body FROM memos WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 1"
-        bodies = self._bodies(sql, *span(conversation, 0, through))
+        bodies = self._bodies(sql, *id_range(conversation, 0, through))
         return decode(bodies[0], type=Memo) if bodies else None
 
     def memos(self, conversation: int, after: int, limit: int) -> list[Memo]:
         sql = "SELECT body FROM memos WHERE id BETWEEN ? AND ? ORDER BY id LIMIT ?"
-        return [decode(body, type=Memo) for body in self._bodies(sql, *span(conversation, after + 1), limit)]
+        return [decode(body, type=Memo) for body in self._bodies(sql, *id_range(conversation, after + 1), limit)]
 
     def jobs(self, conversation: int, limit: int) -> list[JobRecord]:
         sql = f"""
@@ -141,7 +143,7 @@ class SqlStore:
         return [job if live or job.outcome != "running" else replace(job, outcome="interrupted") for job, live in rows]
 
     def listings(self, prefix: str, after: str | None, limit: int) -> list[Listing]:
-        # NUL makes the very next name, and no UTF-8 holds the byte FF.
+        # Adding NUL gives the first name after `after`. The byte FF sorts after all UTF-8.
         low = name_columns(prefix if after is None else max(prefix, after + "\0"))[:2]
         stem, rest, _ = name_columns(prefix)
         high = (stem, rest + b"\xff") if rest else (stem + b"\xff", b"")
@@ -170,7 +172,7 @@ class SqlStore:
 
     def has_index_debris(self) -> bool:
         with self._database.read() as session:
-            return index.has_debris(session)
+            return index.needs_sweep(session)
 
     def outage(self) -> BreakerState:
         bodies = self._bodies("SELECT body FROM outages WHERE daemon = ?", self._identity.daemon)
@@ -192,13 +194,13 @@ class SqlStore:
             return [row[0] for row in session.execute(sql, *parameters)]
 
 
-def _window(settings: Settings, layout: Layout) -> list[tuple[int, int]]:
-    """The runs of seqs that a load reads. They do not overlap."""
-    runs = [(1, settings.system)]
-    runs += [(pin, pin) for pin in set(settings.pins) if settings.system < pin < layout.start]
+def _window_ranges(settings: Settings, layout: Layout) -> list[tuple[int, int]]:
+    """The ranges of seqs that a load reads. They do not overlap."""
+    ranges = [(1, settings.system)]
+    ranges += [(pin, pin) for pin in set(settings.pins) if settings.system < pin < layout.start]
     first = max(layout.start, settings.system + 1)
     for clipped in sorted({clip.seq for clip in layout.clips}.difference(settings.pins)):
         if clipped >= first:
-            runs.append((first, clipped - 1))
+            ranges.append((first, clipped - 1))
             first = clipped + 1
-    return [*runs, (first, MAX_N)]
+    return [*ranges, (first, MAX_N)]

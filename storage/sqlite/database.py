@@ -1,4 +1,4 @@
-"""SQLite: connections, transactions and the upkeep of the write-ahead log."""
+"""SQLite: connections, transactions and checkpoints of the write-ahead log."""
 
 import functools
 import sqlite3
@@ -85,7 +85,7 @@ class _Session:
         return before != self._changes
 
     @contextmanager
-    def patience(self, seconds: float) -> Iterator[None]:
+    def busy_timeout(self, seconds: float) -> Iterator[None]:
         self.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
         yield
         self.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
@@ -120,13 +120,13 @@ class SqliteDatabase:
                 # Closing any descriptor of the file would drop SQLite's locks on it, so this one is closed last.
                 self._file = stack.enter_context(path.open("r+b", buffering=0)).fileno()
                 # The last connection to close checkpoints the log unscrubbed, so this one outlives the pools'.
-                anchor = stack.enter_context(closing(_Session(path)))
-                anchor.execute("PRAGMA journal_mode = WAL")
-                _migrate(anchor)
-                self._scrub_due = bool(anchor.execute("SELECT id FROM scrub_due"))
+                last_to_close = stack.enter_context(closing(_Session(path)))
+                last_to_close.execute("PRAGMA journal_mode = WAL")
+                _migrate(last_to_close)
+                self._scrub_due = bool(last_to_close.execute("SELECT id FROM scrub_due"))
                 self._wal_file = stack.enter_context(self._wal.open("rb", buffering=0)).fileno()
-                [(self._page_size,)] = anchor.execute("PRAGMA page_size")
-                self._held = stack.pop_all()
+                [(self._page_size,)] = last_to_close.execute("PRAGMA page_size")
+                self._open_files = stack.pop_all()
         except (sqlite3.Error, OSError) as error:
             raise CannotOpen(f"cannot open {path}: {error}") from None
         self._checkpoint(wait=0, truncate=True)
@@ -152,12 +152,12 @@ class SqliteDatabase:
                 changed = session.changed()
                 session.execute("COMMIT")
                 if changed:
-                    self._watch_log()
+                    self._detect_wal_reset()
         except StorageFailed:
             self._checkpoint(wait=0, truncate=True)  # on a full disk, this may make the room that a delete needs
             raise
         if time.monotonic() > self._next_wal_check:
-            self._bound_wal()
+            self._limit_wal_size()
 
     def scrub(self) -> ScrubProgress:
         if not self._scrub_due:
@@ -178,7 +178,7 @@ class SqliteDatabase:
         self._checkpoint(wait=_SHORT_WAIT_SECONDS, truncate=True)
         self._readers.close()
         self._writers.close()
-        self._held.close()
+        self._open_files.close()
 
     @contextmanager
     def _session(self, pool: Pool[_Session]) -> Iterator[_Session]:
@@ -186,47 +186,47 @@ class SqliteDatabase:
             with pool.connection() as session:
                 yield session
         except (sqlite3.IntegrityError, sqlite3.ProgrammingError, sqlite3.DataError):
-            raise  # our fault, not the disk's
+            raise  # a bug in recentd, not a disk error
         except (sqlite3.DatabaseError, OSError) as error:
             raise StorageFailed(f"{self.address}: {error}") from error
 
     def _checkpoint(self, *, wait: float, truncate: bool = False, scrub_more: bool = False) -> bool:
-        """Moves the log into the database and scrubs it. False if the disk refuses or a reader outstays `wait`."""
-        with suppress(StorageFailed), self._session(self._writers) as session, session.patience(wait):
+        """Moves the log into the database and scrubs it. False on a disk error, or if readers block past `wait`."""
+        with suppress(StorageFailed), self._session(self._writers) as session, session.busy_timeout(wait):
             version = session.execute("PRAGMA data_version")
             [(busy, frames, moved)] = session.execute("PRAGMA wal_checkpoint(RESTART)")
             if not moved == frames >= 0:
                 return False
             session.execute("BEGIN IMMEDIATE")
             # With the log all moved and the write lock held, no other program can change the file under us.
-            undisturbed = session.execute("PRAGMA data_version") == version
-            if undisturbed:
+            unchanged = session.execute("PRAGMA data_version") == version
+            if unchanged:
                 self._scrub_pages(frames, scrub_more)
             session.execute("COMMIT")
             if truncate:
                 session.execute("PRAGMA shrink_memory")  # cached pages are unscrubbed, and would be logged again
                 if not busy:
                     [(busy, _, _)] = session.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            return undisturbed and not busy
+            return unchanged and not busy
         return False
 
     def _scrub_pages(self, frames: int, more: bool) -> None:
         if self._salt is not None:
-            self._watch_log()
+            self._detect_wal_reset()
         if frames:
             scrub_logged(self._file, self._wal, frames, self._page_size)
         self._salt = None
         if more and self._unscrubbed_from is not None:
             self._unscrubbed_from = scrub_part(self._file, self._unscrubbed_from, _SCRUB_STEP_BYTES, self._page_size)
 
-    def _watch_log(self) -> None:
+    def _detect_wal_reset(self) -> None:
         """Notices when the log has started over before we scrubbed its pages."""
         salt = wal_salt(self._wal_file)
         if not salt or self._salt not in (None, salt):
             self._unscrubbed_from = 0
         self._salt = salt
 
-    def _bound_wal(self) -> None:
+    def _limit_wal_size(self) -> None:
         pause = _WAL_CHECK_SECONDS
         with suppress(OSError):
             if wal_is_past(self._wal, _WAL_BYTES, self._page_size) and not self._checkpoint(wait=_SHORT_WAIT_SECONDS):

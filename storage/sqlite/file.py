@@ -1,4 +1,4 @@
-"""The database file: making a new one, and judging an existing one without changing it."""
+"""The database file: making a new one, and checking an existing one without changing it."""
 
 import os
 import sqlite3
@@ -44,7 +44,7 @@ def prepare(path: Path) -> None:
 
 
 def inspect(path: Path) -> None:
-    """Raises CannotOpen unless this is a sound database of this format or an older one."""
+    """Raises CannotOpen unless this is an undamaged database of this format or an older one."""
     # Even a read-only connection makes a log and its index, unless it is told that the file will not change.
     options = "mode=ro" if wal_of(path).exists() else "immutable=1"
     try:
@@ -74,9 +74,9 @@ def _problem(connection: sqlite3.Connection, size: int) -> str | None:
     [(version,)] = connection.execute("PRAGMA user_version")
     if application != _APPLICATION_ID:
         return "is not a recentd database"
-    if problem := migrations.unreadable(version):
+    if problem := migrations.format_problem(version):
         return problem
-    for table in ("ids", "conversations", "names", *schema.SPANNED_TABLES):
+    for table in ("ids", "conversations", "names", *schema.RANGE_TABLES):
         connection.execute(f"SELECT (SELECT min(rowid) FROM {table}), (SELECT max(rowid) FROM {table})").fetchall()
     if size <= _FULL_CHECK_BYTES and connection.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
         return "is damaged (it fails SQLite's integrity check)"

@@ -1,7 +1,7 @@
 """Zeroes the unused middle of b-tree pages, which `secure_delete` misses.
 
 When SQLite moves rows between pages, it can leave copies in the space between a page's cell pointers and its cells.
-Deleting a row later does not reach them, and the only cure in SQL is a VACUUM of the whole store. So each checkpoint
+Deleting a row later does not reach them, and the only fix in SQL is a VACUUM of the whole store. So each checkpoint
 zeroes that space in the pages it has just written. SQLite gives those bytes no meaning, so neither a reader nor a
 crash can be hurt by the change. The layouts are those of https://www.sqlite.org/fileformat.html.
 """
@@ -20,7 +20,7 @@ _HEADER_BYTES_BY_KIND = {2: 12, 5: 12, 10: 8, 13: 8}
 
 
 def wal_is_past(wal: Path, size: int, page_size: int) -> bool:
-    """Whether the log now reaches `size`. The file is reused, and only frames of this round bear its header's salt."""
+    """Whether the log now reaches `size`. The file is reused, and only current frames have its header's salt."""
     frame = _WAL_HEADER_BYTES + size // page_size * (_FRAME_HEADER_BYTES + page_size)
     with wal.open("rb", buffering=0) as file:
         salt = os.pread(file.fileno(), 8, frame + 8)
@@ -28,7 +28,7 @@ def wal_is_past(wal: Path, size: int, page_size: int) -> bool:
 
 
 def wal_salt(wal: int) -> bytes:
-    """Changes whenever the log starts over. Empty if the log is."""
+    """Changes whenever the log starts over. Empty if the log is empty."""
     return os.pread(wal, 8, 16)
 
 

@@ -14,10 +14,10 @@ from recentd.storage.sql.database import xor_generation
 from recentd.storage.sql.schema import (
     LAYOUT,
     PUT_DOCUMENT,
+    RANGE_TABLES,
     SETTINGS,
-    SPANNED_TABLES,
+    id_range,
     name_columns,
-    span,
 )
 from recentd.storage.sql.writes.history import rewrite_history
 from recentd.storage.sql.writes.jobs import record_job
@@ -39,7 +39,7 @@ _DROP_RANGE = """
     DELETE FROM {table} WHERE id IN (SELECT t.id FROM v CROSS JOIN {table} t WHERE t.id BETWEEN v.low AND v.high)"""
 _DROP_MEMOS = _DROP_RANGE.format(table="memos")
 _ADD_MEMO = "INSERT INTO memos ROWS(bigint, bytea)"
-_ERASE_BY_RANGE = [_DROP_RANGE.format(table=table) for table in SPANNED_TABLES]
+_ERASE_BY_RANGE = [_DROP_RANGE.format(table=table) for table in RANGE_TABLES]
 _ERASE_BY_ID = [
     *index.ERASE_STATEMENTS,
     "DELETE FROM receipts WHERE conversation IN (ROWS(bigint))",
@@ -80,7 +80,7 @@ def apply_change(round_: Round, change: Change) -> Head | Receipt | None:
     if change.layout:
         round_.queue(PUT_DOCUMENT, (base | LAYOUT, encode(change.layout)))
     if change.memo:
-        round_.queue(_DROP_MEMOS, span(head.id, change.memo.covered))
+        round_.queue(_DROP_MEMOS, id_range(head.id, change.memo.covered))
         round_.queue(_ADD_MEMO, (base | change.memo.covered, encode(change.memo)))
     if change.job:
         record_job(round_, head.id, change.job)
@@ -92,7 +92,7 @@ def erase(round_: Round, head: Head) -> Head | None:
         return None
     if head.id:
         for sql in _ERASE_BY_RANGE:
-            round_.queue(sql, span(head.id))
+            round_.queue(sql, id_range(head.id))
         for sql in _ERASE_BY_ID:
             round_.queue(sql, (head.id,))
     return head

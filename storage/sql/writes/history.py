@@ -3,7 +3,7 @@
 from recentd.storage.records import Change
 from recentd.storage.search import index
 from recentd.storage.sql.database import Transaction
-from recentd.storage.sql.schema import MAX_N, key, span
+from recentd.storage.sql.schema import MAX_N, id_range, row_id
 
 _DISPLACE = f"""
     INSERT INTO displaced
@@ -17,11 +17,11 @@ def rewrite_history(transaction: Transaction, conversation: int, change: Change)
     execute = transaction.execute
 
     def displace(first: int, last: int) -> None:
-        execute(_DISPLACE, *span(conversation), key(conversation, 0), *span(conversation, first, last))
+        execute(_DISPLACE, *id_range(conversation), row_id(conversation, 0), *id_range(conversation, first, last))
 
     if change.source:
-        shift = key(conversation, 0) - key(change.source.id, 0)
-        copied = span(change.source.id, 0, change.last)
+        shift = row_id(conversation, 0) - row_id(change.source.id, 0)
+        copied = id_range(change.source.id, 0, change.last)
         for table, columns in ("messages", "time, tokens, message"), ("memos", "body"):
             execute(
                 f"INSERT INTO {table} SELECT id + ?, {columns} FROM {table} WHERE id BETWEEN ? AND ?",
@@ -36,8 +36,8 @@ def rewrite_history(transaction: Transaction, conversation: int, change: Change)
         index.truncate(transaction, conversation, keep)
         if change.displace:
             displace(keep + 1, MAX_N)
-        execute("DELETE FROM messages WHERE id BETWEEN ? AND ?", *span(conversation, keep + 1))
-        execute("DELETE FROM memos WHERE id BETWEEN ? AND ?", *span(conversation, keep + 1 if keep else 0))
+        execute("DELETE FROM messages WHERE id BETWEEN ? AND ?", *id_range(conversation, keep + 1))
+        execute("DELETE FROM memos WHERE id BETWEEN ? AND ?", *id_range(conversation, keep + 1 if keep else 0))
         execute("DELETE FROM receipts WHERE conversation = ? AND seq > ?", conversation, keep)
     if change.replaced:
         index.replace(transaction, conversation, [entry.seq for entry in change.replaced])
@@ -46,11 +46,11 @@ def rewrite_history(transaction: Transaction, conversation: int, change: Change)
     for entry in change.replaced + change.amended:
         execute(
             "UPDATE messages SET time = ?, tokens = ?, message = ? WHERE id = ?",
-            *(entry.time, entry.tokens, entry.message, key(conversation, entry.seq)),
+            *(entry.time, entry.tokens, entry.message, row_id(conversation, entry.seq)),
         )
     if change.displaced:
-        [(newest,)] = execute("SELECT max(id) FROM displaced WHERE id BETWEEN ? AND ?", *span(conversation))
-        numbered = enumerate(change.displaced, (newest or key(conversation, 0)) + 1)
+        [(newest,)] = execute("SELECT max(id) FROM displaced WHERE id BETWEEN ? AND ?", *id_range(conversation))
+        numbered = enumerate(change.displaced, (newest or row_id(conversation, 0)) + 1)
         rows = [(row, entry.seq, entry.time, entry.tokens, entry.message) for row, entry in numbered]
         transaction.batch("INSERT INTO displaced ROWS(bigint, bigint, text, bigint, bytea)", rows)
     if keep is not None or change.replaced:

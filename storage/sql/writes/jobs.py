@@ -5,7 +5,7 @@ from msgspec.msgpack import encode
 from recentd.protocol.replies import JobRecord
 from recentd.storage.records import LEASE_SECONDS, MAX_JOB_RECORDS, BackoffNote, BreakerNote, JobNote, Lease
 from recentd.storage.sql.database import Transaction, xor_generation
-from recentd.storage.sql.schema import BACKOFF, PUT_DOCUMENT, key, span
+from recentd.storage.sql.schema import BACKOFF, PUT_DOCUMENT, id_range, row_id
 from recentd.storage.sql.writes.rounds import LeaseAndEpoch, Round
 
 _PUT_JOB = (
@@ -52,7 +52,7 @@ def record_job(round_: Round, conversation: int, job: JobRecord) -> None:
 def save_backoff(round_: Round, note: BackoffNote) -> None:
     if note.conversation in round_.states:
         backoff = note.backoff and xor_generation(note.backoff, round_.transaction)
-        round_.queue(PUT_DOCUMENT, (key(note.conversation, BACKOFF), encode(backoff)))
+        round_.queue(PUT_DOCUMENT, (row_id(note.conversation, BACKOFF), encode(backoff)))
 
 
 def save_breaker(round_: Round, note: BreakerNote) -> None:
@@ -67,5 +67,5 @@ def _is_already_summarised(transaction: Transaction, note: JobNote) -> bool:
     sql = """
         SELECT id FROM memos WHERE id BETWEEN ? AND ?
         AND NOT EXISTS (SELECT 1 FROM jobs WHERE conversation = ? AND id = ?) LIMIT 1"""
-    memos = span(note.conversation, note.job.range[0])
+    memos = id_range(note.conversation, note.job.range[0])
     return bool(list(transaction.execute(sql, *memos, note.conversation, note.job.id)))

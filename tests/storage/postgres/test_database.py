@@ -98,7 +98,7 @@ def test_a_daemon_that_stalls_in_a_transaction_loses_its_locks(pair, impatient, 
     head = create(one)
     with pytest.raises(Unavailable), one._database.write() as stalled:
         stalled.lock([], [head.id])
-        stalled.settle()
+        stalled.sync()
         stalled.execute("DELETE FROM messages")
         if half_sent:
             stalled._pq.flush()

@@ -88,8 +88,8 @@ def test_a_daemon_of_format_1_holds_the_upgrade_back_and_cannot_come_back(old_ur
     from recentd.storage.postgres import database as backend
 
     with postgres.connect(old_url) as session, monkeypatch.context() as patch:
-        session.execute(f"SELECT pg_advisory_lock_shared({backend._PRESENCE}, 7)")  # as each of its sessions does
-        patch.setattr(backend, "_LEAVING_SECONDS", 0)
+        session.execute(f"SELECT pg_advisory_lock_shared({backend._CONNECTED_LOCK}, 7)")  # as each of its sessions does
+        patch.setattr(backend, "_DISCONNECT_WAIT_SECONDS", 0)
         with pytest.raises(CannotOpen, match="has format 1, and an older recentd is still connected"):
             opener(old_url)
         assert session.execute("SELECT * FROM recentd.format").fetchall() == [(1,)]
