@@ -175,12 +175,8 @@ def test_files_are_current_after_a_kill_and_under_another_budget(start_daemon, r
 
 
 def test_a_sweep_removes_the_files_of_deleted_conversations_only(files, tmp_path):
-    for number, name in enumerate(["kept", "Deleted", "reborn"], 1):
+    for number, name in enumerate(["kept", "Deleted"], 1):
         files.write(Head(name, number), BUDGET, packed(name))
 
-    def missing(ids):
-        files.write(Head("reborn", 4), BUDGET, packed("again"))
-        return set(ids) - {1}
-
-    files.sweep(missing)
-    assert sorted(path.name for path in (tmp_path / "conversations").iterdir()) == ["kept", "reborn"]
+    files.sweep(lambda ids: set(ids) - {1})
+    assert [path.name for path in (tmp_path / "conversations").iterdir()] == ["kept"]

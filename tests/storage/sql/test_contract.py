@@ -113,7 +113,8 @@ def test_writes_to_one_conversation_in_one_group_apply_in_order(store):
             change(Head("doomed"), 1, entries=[entry(1, "again")]),
         ]
     )
-    assert [bool(result) for result in results] == [True, True, False, True, False, True, False, False, True]
+    applied = [result not in (None, Lease.HELD) for result in results]
+    assert applied == [True, True, False, True, False, True, False, False, True]
     assert history(store, head) == entries(1, 4)
     assert store.jobs(head.id, 5) == [job(1, "merged")]
     assert store.load("fork").entries == entries(1, 2)

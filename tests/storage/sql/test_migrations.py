@@ -16,7 +16,7 @@ from recentd.storage.sql import migrations
 from recentd.storage.store import CannotOpen
 from tests.support.writes import change, commit, create, history
 
-V1 = Path(__file__).parents[1] / "formats/v1"
+V1 = Path(__file__).parents[2] / "formats/v1"
 KILLED_BEFORE_THE_COMMIT = """
 import os, pathlib, sys
 from recentd.storage.sql import migrations
