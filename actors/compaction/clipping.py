@@ -19,7 +19,7 @@ def clipped(items: Sequence[Item], allowance: int, max_bytes: int) -> list[Item]
         return None
     messages = [unpack(item.entry.message) for item in items]
     for bare in (False, True):
-        result = _shared(items, messages, allowance, bare)
+        result = _clipped_evenly(items, messages, allowance, bare)
         if result is not None and sum(len(item.entry.message) for item in result) <= max_bytes:
             return result
     return None
@@ -35,18 +35,20 @@ def fair_share(sizes: Sequence[int], total: int) -> int:
     return max(sizes, default=0) + total
 
 
-def _shared(items: Sequence[Item], messages: Sequence[Message], allowance: int, bare: bool) -> list[Item] | None:
+def _clipped_evenly(
+    items: Sequence[Item], messages: Sequence[Message], allowance: int, bare: bool
+) -> list[Item] | None:
     sizes: list[int] = []
 
     def measure(text: str) -> str:
         sizes.append(count_up_to(text, allowance))
         return ""
 
-    skeletons = (
+    emptied = (
         standing_in(item.entry, shortened(message, measure, bare=bare))
         for item, message in zip(items, messages, strict=True)
     )
-    spare = allowance - sum(skeleton.entry.tokens for skeleton in skeletons)
+    spare = allowance - sum(item.entry.tokens for item in emptied)
     for _ in range(_TRIES):
         share = fair_share(sizes, spare)
         if spare < 0 or share < min(MIN_SHARE, max(sizes, default=0)):

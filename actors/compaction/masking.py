@@ -1,4 +1,4 @@
-"""Masking: old tool results give way to stubs that name their `seq`, when that alone reaches the target."""
+"""Masking: old tool results are replaced by stubs that name their `seq`, when that alone reaches the target."""
 
 from recentd.actors.compaction.ledger import ledger_tokens
 from recentd.actors.compaction.rounds import Item, items_of, standing_in, unpack

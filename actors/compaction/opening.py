@@ -30,19 +30,19 @@ def excerpt_of(entry: Entry, most: int) -> Excerpt:
     """A user's own words, documents and media, within `most` tokens."""
     reading = unfolded(read_packed(entry.message))
     media = [] if reading.results else reading.media  # those beside results may be a tool's
-    parts, cost = _carried(media)
+    parts, cost = _media_parts(media)
     excerpt = Excerpt(entry.seq, reading.text, parts, cost, whole=not reading.results and not reading.unread)
     return shrunk(_without_media(excerpt) if media and len(entry.message) > _MAX_MEDIA_BYTES else excerpt, most)
 
 
 def shrunk(excerpt: Excerpt, most: int) -> Excerpt:
-    """Media stay only if they leave the words all that they need, or half of `most`."""
+    """`excerpt` within `most` tokens. Media stay only if they leave room for all the text, or half of `most`."""
     if excerpt.media and excerpt.media_tokens + min(count_up_to(excerpt.text, most), most // 2) > most:
         excerpt = _without_media(excerpt)
     if len(excerpt.text) * 4 + excerpt.media_tokens <= most:  # no character takes more than four tokens
         return excerpt
     most -= excerpt.media_tokens
-    text = clip(excerpt.text, most, clip_marker(excerpt.seq) if most >= MIN_SHARE else "…")  # words come first
+    text = clip(excerpt.text, most, clip_marker(excerpt.seq) if most >= MIN_SHARE else "…")  # or no text would fit
     return excerpt if text is excerpt.text else replace(excerpt, text=text, whole=False)
 
 
@@ -51,7 +51,7 @@ def _without_media(excerpt: Excerpt) -> Excerpt:
 
 
 class _Section(Struct, frozen=True):
-    """It ends with a newline and the next starts with `#` or `<`, so their counts add up exactly."""
+    """Part of the opening. Each ends with a newline and the next starts with `#` or `<`, so token counts add up."""
 
     text: str
     tokens: int
@@ -66,10 +66,10 @@ class Pin(Struct, frozen=True, dict=True):
     @functools.cached_property
     def section(self) -> _Section:
         reading = read_packed(self.entry.message)
-        # Only what a user sent, or an Anthropic result held, is valid in a user message.
-        sent = reading.role == "user" or any(result.shape == "anthropic" for result in reading.results)
+        # Only media that came in a user message are valid in the opening.
+        sent = reading.role == "user" or any(result.shape.results_in_user_message for result in reading.results)
         heading = f"## Pinned: {quoted(speaker(reading))}\n"
-        return _section(heading, plain_text(reading), *_carried(reading.media if sent else []))
+        return _section(heading, plain_text(reading), *_media_parts(reading.media if sent else []))
 
 
 def with_opening(
@@ -127,7 +127,7 @@ def _pieces(sections: Sequence[_Section]) -> list[str | dict[str, Any]]:
     return [*pieces, "".join(texts)]
 
 
-def _carried(media: Sequence[Media]) -> tuple[tuple[dict[str, Any], ...], int]:
+def _media_parts(media: Sequence[Media]) -> tuple[tuple[dict[str, Any], ...], int]:
     """Media as parts of the opening, and their tokens."""
     parts = tuple(comparable(each.part) for each in media)
     return parts, count_message(Reading("user", media=list(media))) - MESSAGE_FRAMING

@@ -26,12 +26,12 @@ def recall_tokens(window: Window) -> int:
 
 
 def recall_before(window: Window) -> int:
-    """Anything older may be recalled, since even verbatim rounds can give way."""
+    """The seq before which messages may be recalled. It can be inside the window, whose older rounds can be dropped."""
     return window.groups[_furthest_cut(window)].first if window.groups else window.last + 1
 
 
 def with_recall(window: Window, found: Sequence[Entry]) -> RecalledContext | None:
-    """Puts the best of `found` near the end. Older rounds give way only if the free room is too small."""
+    """Puts the best of `found` near the end. Older rounds are dropped only if the free room is too small."""
     if not window.layout.opening or not window.groups:
         return None
     shown = {*range(1, len(window.system) + 1), *window.settings.pins}
@@ -57,12 +57,12 @@ def with_recall(window: Window, found: Sequence[Entry]) -> RecalledContext | Non
     view = window.holding(window.groups[cut:]).without_thinking() if cut else window
     messages = view.messages()
     at = view.settled_length - 1  # never between a call and its result
-    while read(host := unpack(messages[at])).role == "system":  # Anthropic takes no user message after one
+    while read(target := unpack(messages[at])).role == "system":  # some APIs refuse a user message after one
         at -= 1
-    if read(host).role == "assistant" and view.groups[-1].open:
+    if read(target).role == "assistant" and view.groups[-1].open:
         return None
-    placed = with_context(host, block)
-    used = view.used + sum(count_message(read(message)) for message in placed) - count_message(read(host))
+    placed = with_context(target, block)
+    used = view.used + sum(count_message(read(message)) for message in placed) - count_message(read(target))
     if used > window.limit:
         return None
     messages[at : at + 1] = [pack(message) for message in placed]
@@ -70,7 +70,7 @@ def with_recall(window: Window, found: Sequence[Entry]) -> RecalledContext | Non
 
 
 def _furthest_cut(window: Window) -> int:
-    """The newest round stays, and so do the task, the newest user request and every pinned message."""
+    """How many groups may be dropped. The newest round, the task, the newest request and every pin must stay."""
     needed = [item.entry.seq for item in items_of(window.groups) if item.role == "user"][-1:]
     task = [window.settings.first_user] if window.policy.keep_first_user else []
     needed += [seq for seq in (*task, *window.settings.pins) if seq >= window.start]

@@ -1,30 +1,27 @@
 """Grouping messages so that a call and its results stay or go together, and repairing broken pairs."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
 from recentd.actors.compaction.tokens import count_message
 from recentd.protocol.messages import Message, Reading, read, read_packed
-from recentd.protocol.messages.editing import NO_REASONING, paired, untied, without_thinking
-from recentd.protocol.messages.reading import Role, Shape, part_type
+from recentd.protocol.messages.editing import OMITTED_REASONING, merged_results, paired, unlinked, without_thinking
+from recentd.protocol.messages.reading import Role
+from recentd.protocol.messages.shape import Shape
 from recentd.storage.records import Entry
 
 Pairing = tuple[Shape, str]  # what ties a result to its call
 
 pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder().decode
-_unpack_fields = msgspec.msgpack.Decoder(dict[str, Raw]).decode
-_unpack_parts = msgspec.msgpack.Decoder(list[Raw]).decode
-_NO_REASONING = pack(NO_REASONING)
 
 
 class Item(Struct, frozen=True, gc=False):
-    """A message, with the little that the window must know of it. The text stays packed."""
+    """A message, with what the window needs to know about it. The text stays packed."""
 
     entry: Entry
     role: Role
@@ -41,11 +38,11 @@ class Group(Struct, frozen=True, gc=False):
     shown: tuple[bytes, ...]  # as the model gets it
     tokens: int
     size: int
-    first: int  # seqs
+    first: int  # the seqs of its first and last messages
     last: int
     is_round: bool
-    thinking: bool | None = None  # which is later in it: signed thinking (True), or a user's own message (False)
-    regular: Shape | None = None  # the shape of all its calls, if there is one and nothing but their results follows
+    thinking: bool | None = None  # True if signed thinking comes last in it, False if a user's message does
+    call_shape: Shape | None = None  # the shape of all its calls, if there is one and nothing but their results follows
     awaited: dict[Pairing, int] | None = None  # the results still to come, which only the newest round can have
 
     @property
@@ -106,7 +103,7 @@ def _group_at(items: Sequence[Item], start: int) -> Group:
     missing = 0
     shapes: set[Shape] = set()
     intact = True
-    answered = closed = stray = False
+    answered = closed = orphan = False
     end = start
     while end < len(items) and not closed:
         item = items[end]
@@ -122,20 +119,21 @@ def _group_at(items: Sequence[Item], start: int) -> Group:
                 unanswered[result] -= 1
                 missing -= 1
             else:
-                intact, stray = False, True
+                intact, orphan = False, True
         if item.role != "assistant":
-            # Anthropic wants all results in one message, ahead of any words.
-            intact &= item.role == "tool" and not (answered and "anthropic" in shapes)
+            # Results that belong in one message need repair if they came in several, or with text.
+            intact &= item.role == "tool" and not (answered and _results_in_user_message(shapes))
             answered = True
             closed = item.role == "user"
         end += 1
 
     members = tuple(items[start:end])
-    # A stray result is shown as the user's words, and no call may be left open before those.
-    shown = members if intact and not (closed and missing) else _repaired(members, closed or stray)
-    if lost_reasoning := any(item.entry.message == _NO_REASONING for item in members):  # perhaps before the rest came
-        shown = tuple(_untied(shown))
-    regular = len(shapes) == 1 and not (stray or lost_reasoning) and members[-1].role != "user"
+    # A result without a call is shown as user text, and every call must be answered before user text.
+    shown = members if intact and not (closed and missing) else _repaired(members, closed or orphan)
+    # The reasoning may have been omitted before the rest of its turn arrived.
+    if lost_reasoning := any(item.entry.message in OMITTED_REASONING for item in members):
+        shown = _unlinked(shown)
+    one_shape = len(shapes) == 1 and not (orphan or lost_reasoning) and members[-1].role != "user"
     return Group(
         members,
         tuple(item.entry.message for item in shown),
@@ -145,20 +143,18 @@ def _group_at(items: Sequence[Item], start: int) -> Group:
         members[-1].entry.seq,
         is_round=members[0].role == "assistant",
         thinking=_thinking(members),
-        regular=next(iter(shapes)) if regular else None,
+        call_shape=next(iter(shapes)) if one_shape else None,
         awaited=dict(+unanswered) if missing and not closed else None,
     )
 
 
-def _untied(items: Sequence[Item]) -> Iterator[Item]:
-    """What follows omitted reasoning must not name it."""
-    omitted = False
-    for item in items:
-        if item.partial:
-            message = unpack(item.entry.message)
-            omitted = message == NO_REASONING or (omitted and part_type(message) != "reasoning")
-            item = standing_in(item.entry, untied(message)) if omitted else item
-        yield item
+def _unlinked(items: Sequence[Item]) -> tuple[Item, ...]:
+    """What follows omitted reasoning must not refer to it."""
+    result = list(items)
+    turn = [at for at, item in enumerate(items) if item.partial]
+    for index, message in unlinked([unpack(items[at].entry.message) for at in turn]).items():
+        result[turn[index]] = standing_in(items[turn[index]].entry, message)
+    return tuple(result)
 
 
 def _thinking(items: Sequence[Item], before: bool | None = None) -> bool | None:
@@ -170,22 +166,24 @@ def _thinking(items: Sequence[Item], before: bool | None = None) -> bool | None:
 
 def regrouped(group: Group, items: Sequence[Item]) -> list[Group]:
     """What `grouped` makes of the group's items and then `items`. A round that merely grows is not read again."""
-    grown = _grown(group, items)
-    return [grown] if grown else grouped([*group.items, *items])
+    extended = _extended(group, items)
+    return [extended] if extended else grouped([*group.items, *items])
 
 
-def _grown(group: Group, items: Sequence[Item]) -> Group | None:
-    """The round with more of its Responses turn, or with results that it awaits. None for anything else."""
+def _extended(group: Group, items: Sequence[Item]) -> Group | None:
+    """The round with more of the model's turn, or with results that it awaits. None for anything else."""
     previous, awaited = group.items[-1], dict(group.awaited or {})
     shown, tokens = tuple(item.entry.message for item in items), sum(item.entry.tokens for item in items)
     kept = len(group.shown)
-    if group.regular == "responses" and all(item.role == "assistant" for item in (previous, *items)):
+    if (shape := group.call_shape) is None:
+        return None
+    if shape.calls_span_messages and all(item.role == "assistant" for item in (previous, *items)):
         calls = [call for item in items for call in item.calls]
-        if any(shape != "responses" for shape, _ in calls):
+        if any(other is not shape for other, _ in calls):
             return None
         for call in calls:
             awaited[call] = awaited.get(call, 0) + 1
-    elif not group.regular or any(item.role != "tool" for item in items):
+    elif any(item.role != "tool" for item in items):
         return None
     else:
         for result in (result for item in items for result in item.results):
@@ -193,10 +191,11 @@ def _grown(group: Group, items: Sequence[Item]) -> Group | None:
                 return None
             if left > 1:
                 awaited[result] = left - 1
-        if group.regular == "anthropic":
+        if shape.results_in_user_message:
             if len(group.items) < 3 or group.items[-2].role != "tool":
-                return None  # the results so far are not yet in one message of our making
-            merged, saved = _merged(group.shown[-1], shown)
+                return None  # the results so far have not been merged into one message yet
+            merged, emptied = merged_results(shape, group.shown[-1], shown)
+            saved = sum(count_message(read(message)) for message in emptied)
             shown, tokens, kept = (merged,), tokens - saved, kept - 1
     return replace(
         group,
@@ -210,25 +209,21 @@ def _grown(group: Group, items: Sequence[Item]) -> Group | None:
     )
 
 
-def _merged(earlier: bytes, later: Sequence[bytes]) -> tuple[bytes, int]:
-    """Anthropic's results in one message, as `paired` gives them, and the tokens that this saves."""
-    fields = _unpack_fields(earlier)
-    blocks: list[Any] = _unpack_parts(fields.pop("content"))
-    messages = [{field: unpack(value) for field, value in fields.items()}, *map(unpack, later)]
-    blocks += [block for message in messages[1:] for block in message["content"]]
-    saved = sum(count_message(read(message | {"content": []})) for message in messages[:-1])
-    return pack(messages[-1] | {"content": blocks}), saved
+def _results_in_user_message(shapes: Iterable[Shape]) -> bool:
+    return any(shape.results_in_user_message for shape in shapes)
 
 
 def _joins(item: Item, previous: Item, awaited: Collection[Shape], answered: bool) -> bool:
+    """Whether `item` belongs to the group before it. `awaited` has the shapes of its calls, while any is open."""
     if item.role == "assistant":
         if answered:
             return False  # the model has had another turn, so a result that is still missing will not come
         if awaited:
-            return awaited == {"responses"} and not any(shape != "responses" for shape, _ in item.calls)
+            shape, *others = {*awaited, *(call[0] for call in item.calls)}
+            return shape.calls_span_messages and not others
         return same_turn(previous, item)
     if item.role == "user" and not item.results:
-        return "anthropic" in awaited
+        return _results_in_user_message(awaited)
     return bool(awaited) and item.role != "system"
 
 

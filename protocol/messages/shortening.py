@@ -8,14 +8,13 @@ import msgspec
 from recentd.protocol.messages.reading import (
     MEDIA_KINDS,
     OPAQUE_FIELDS,
-    RESPONSES_PARTS,
-    SIGNED_PARTS,
     TEXT_PARTS,
     THINKING_FIELDS,
     Message,
     is_media,
     part_type,
 )
+from recentd.protocol.messages.shapes import FIELD_KINDS, PART_KINDS, SHAPES, UNCUT_TYPES, shape_of
 
 _SMALL_ARGUMENTS = 120  # characters
 _SMALL_FIELD = 2_000
@@ -28,7 +27,7 @@ _to_json = msgspec.json.Encoder().encode
 
 def shortened(message: Message, shorten: Callable[[str], str], *, bare: bool = False) -> Message:
     """Applies `shorten` to each text. `bare` also gives up media, unknown parts, large fields and nested arguments."""
-    return _Shortener(shorten, bare).fields(message)
+    return shape_of(message).shortened(message, Shortener(shorten, bare))
 
 
 def _is_dispensable(field: str, value: Any) -> bool:
@@ -37,28 +36,31 @@ def _is_dispensable(field: str, value: Any) -> bool:
     return len(text) > _SMALL_FIELD and b'"thought_signature":' not in text
 
 
-class _Shortener:
+class Shortener:
+    """Shortens each kind of value. The shapes say which fields and parts are of which kind."""
+
     def __init__(self, shorten: Callable[[str], str], bare: bool) -> None:
         self.shorten = shorten
         self.bare = bare
 
     def fields(self, source: dict[str, Any]) -> dict[str, Any]:
         """A message, or a call or result within one."""
-        if part_type(source) in ("reasoning", "computer_call_output"):
-            return source  # the provider takes these whole or not at all
+        if part_type(source) in UNCUT_TYPES:
+            return source
         result = {}
         for field, value in source.items():
-            if field in ("content", "output"):
+            kind = FIELD_KINDS.get(field)
+            if kind == "content":
                 value = self.content(value)
-            elif field == "tool_calls" and isinstance(value, list):
+            elif kind == "calls" and isinstance(value, list):
                 value = [self.fields(call) if isinstance(call, dict) else call for call in value]
-            elif field in ("function", "custom", "function_call") and isinstance(value, dict):
+            elif kind == "call" and isinstance(value, dict):
                 value = self.fields(value)
-            elif field == "arguments" and isinstance(value, str):
+            elif kind == "json" and isinstance(value, str):
                 value = self.arguments_text(value)
-            elif field in ("arguments", "input"):
+            elif kind in ("json", "arguments"):
                 value = self.arguments(value)
-            elif field in ("action", "operation", "refusal") or (field in THINKING_FIELDS and isinstance(value, str)):
+            elif kind == "text" or (field in THINKING_FIELDS and isinstance(value, str)):
                 value = self.strings(value)
             elif self.bare and field not in _NEEDED and _is_dispensable(field, value):
                 continue
@@ -73,20 +75,20 @@ class _Shortener:
 
     def part(self, part: Any) -> Any:
         kind = part_type(part)
-        if kind in ("tool_use", "tool_result"):
+        if PART_KINDS.get(kind) in ("call", "result"):
             return self.fields(part)
-        if kind in SIGNED_PARTS or (kind and is_media(part)):
+        if PART_KINDS.get(kind) == "thinking" or (kind and is_media(part)):
             return part
         return part | {"text": self.strings(part.get("text"))} if kind in TEXT_PARTS else self.strings(part)
 
     def bare_parts(self, parts: list[Any]) -> list[Any]:
-        """Keeps calls, results and thinking, and folds all else into one text."""
+        """Keeps calls, results and thinking, and joins all other parts into one text."""
         kinds = [part_type(part) for part in parts]
         if not any(kinds):
             return parts
         kept, texts = [], []
         for kind, part in zip(kinds, parts, strict=True):
-            if kind in ("tool_use", "tool_result") or kind in SIGNED_PARTS:
+            if kind in PART_KINDS:
                 kept.append(part)
             elif kind in TEXT_PARTS:
                 texts.append(str(part.get("text", "")))
@@ -96,12 +98,10 @@ class _Shortener:
                 texts.append(_to_json(part).decode())
         if not texts:
             return kept
-        responses = any(kind in RESPONSES_PARTS for kind in kinds)
-        text: dict[str, Any] = {"type": "input_text" if responses else "text", "text": "\n".join(texts)}
-        if "output_text" in kinds:
-            text |= {"type": "output_text", "annotations": []}
-        calls = [part for part in kept if part_type(part) == "tool_use"]
-        return [*(part for part in kept if part_type(part) != "tool_use"), text, *calls]
+        text = "\n".join(texts)
+        joined = next(filter(None, (shape.text_part(text, kinds) for shape in SHAPES)), {"type": "text", "text": text})
+        calls = [part for part in kept if PART_KINDS[part["type"]] == "call"]
+        return [*(part for part in kept if PART_KINDS[part["type"]] != "call"), joined, *calls]
 
     def arguments_text(self, text: str) -> str:
         try:

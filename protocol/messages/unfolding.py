@@ -17,6 +17,7 @@ from recentd.protocol.messages.reading import (
     is_media,
     part_type,
 )
+from recentd.protocol.messages.shape import HOSTED
 
 _HOSTED_ARGUMENTS = (*ARGUMENT_FIELDS, "code", "queries", "revised_prompt")
 _LINKS = frozenset({"tool_use_id", "container_id", "server_label", "caller"})
@@ -29,7 +30,7 @@ def unfolded(reading: Reading) -> Reading:
     """`reading` with its extras among its text, calls and results. For quoting: never count or pair by it."""
     if not reading.extras:
         return reading
-    words, calls, hosted = [reading.text], list(reading.calls), []  # a person's own words lead, to survive a clip
+    words, calls, hosted = [reading.text], list(reading.calls), []  # the user's text is first, so a clip keeps it
     answers = [[result.text] for result in reading.results]
     for extra in reading.extras:
         block, kind = extra.block, part_type(extra.block)
@@ -43,10 +44,10 @@ def unfolded(reading: Reading) -> Reading:
             id = as_text(block.get("tool_use_id") or block.get("id"))
             given = next((field for field in _HOSTED_ARGUMENTS if block.get(field)), None)
             if given or block.get("name"):
-                calls.append(Call(id, as_text(block.get("name")) or kind, as_text(block.get(given or "")), "hosted"))
+                calls.append(Call(id, as_text(block.get("name")) or kind, as_text(block.get(given or "")), HOSTED))
             rest = {field: block[field] for field in block if not (field == given or field in STRUCTURE | _LINKS)}
             if text := "\n".join(_lines(rest)):
-                hosted.append(Result(id, text, "hosted"))
+                hosted.append(Result(id, text, HOSTED))
     results = [replace(result, text=_joined(lines)) for result, lines in zip(reading.results, answers, strict=True)]
     name = "" if reading.item else reading.name  # a hosted item's name is its tool's
     return replace(reading, name=name, text=_joined(words), calls=calls, results=results + hosted, extras=[])

@@ -9,7 +9,8 @@ import pytest
 
 from recentd.protocol import CannotFit, Client
 from recentd.protocol.messages import read
-from recentd.protocol.messages.editing import INTERRUPTED, ORPHAN_HEADING
+from recentd.protocol.messages.editing import ORPHAN_HEADING
+from recentd.protocol.messages.shape import INTERRUPTED
 from recentd.scripts.testing.validator import Validator
 from tests.support.shapes import SHAPES, Anthropic, Chat, Responses, assistant, dialogue, system, text_of, user
 
