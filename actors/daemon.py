@@ -71,7 +71,7 @@ class Actors:
 async def open_actors(config: Config, store: Store, summarizer: Summarizer) -> AsyncIterator[Actors]:
     """The writer and the supervisor, running. On leaving, conversations stop first, and then the writer drains."""
     monitor, policy = Monitor(), Policy(budget=config.budget)
-    breaker = BreakerState() if summarizer.local else store.outage()
+    breaker = BreakerState() if summarizer.local else store.breaker_state()
     writer = Writer(store, RecentFiles(config.data), policy, monitor)
     services = Services(policy, store, sharing_of(store, writer), writer, Indexer(store, writer), summarizer, monitor)
     supervisor = Supervisor(services, config.llm_concurrency, breaker)

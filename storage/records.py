@@ -220,7 +220,7 @@ class BackoffNote(Write[None]):
 
 
 class BreakerNote(Write[None]):
-    outage: BreakerState
+    breaker_state: BreakerState
 
 
 class IndexBatch(Write[bool]):

@@ -69,10 +69,10 @@ class Store(Protocol):
     def indexed(self, conversation: int, terms: Sequence[str]) -> Indexed:
         """Which messages the search index covers, and its postings for `terms`."""
 
-    def has_index_debris(self) -> bool:
+    def index_needs_sweep(self) -> bool:
         """Whether an IndexSweep has anything to do."""
 
-    def outage(self) -> BreakerState:
+    def breaker_state(self) -> BreakerState:
         """The state of the circuit breaker that this daemon last saved."""
 
     def close(self) -> None: ...

@@ -8,7 +8,7 @@ import pytest
 
 from recentd import protocol
 from recentd.scripts.testing.process import DaemonProcess
-from tests.support.wire import Wire
+from tests.support.raw_client import Wire
 
 pytest_plugins = ["tests.support.postgres", "tests.support.store_fixtures", "tests.support.inline_fixtures"]
 

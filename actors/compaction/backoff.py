@@ -3,16 +3,16 @@
 from recentd.actors.compaction.window import Window
 from recentd.storage.records import BreakerState, ConversationBackoff
 
-FIRST_PAUSE = 1.0
+FIRST_DELAY = 1.0
 MAX_DELAY = 60.0
 DEAD_LETTER_FAILURES = 5
-DEAD_LETTER_REST = 3_600.0
+DEAD_LETTER_DELAY = 3_600.0
 _MIN_NEW_MESSAGES = 20
 
 
 def retry_delay(failures: int, jitter: float) -> float:
     """Exponential from 1 s to 60 s; `jitter`, in [0, 1), shortens it by up to a fifth."""
-    longest = min(MAX_DELAY, FIRST_PAUSE * 1.25 * 2.0 ** min(max(failures - 1, 0), 10))
+    longest = min(MAX_DELAY, FIRST_DELAY * 1.25 * 2.0 ** min(max(failures - 1, 0), 10))
     return longest * (1 - jitter / 5)
 
 
@@ -31,7 +31,7 @@ def after_job_failure(
 ) -> ConversationBackoff:
     """After a failed job. Only the conversation's `own` faults count towards a dead letter."""
     failures = (backoff.failures if backoff and is_same_input(backoff, window) else 0) + own
-    delay = DEAD_LETTER_REST if own and failures >= DEAD_LETTER_FAILURES else retry_delay(failures, jitter)
+    delay = DEAD_LETTER_DELAY if own and failures >= DEAD_LETTER_FAILURES else retry_delay(failures, jitter)
     return ConversationBackoff(failures, now + delay, error, window.settings.generation, window.covered, window.last)
 
 

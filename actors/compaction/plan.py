@@ -21,7 +21,7 @@ _MIN_READABLE_TOKENS = 60  # an unread message clipped below this says too littl
 _CHARS_PER_TOKEN = 4
 
 
-class Wanted(Struct, frozen=True):
+class JobPlan(Struct, frozen=True):
     kind: JobKind
     through: int  # the last message to summarise
 
@@ -97,32 +97,32 @@ def compact_through(window: Window) -> int:
     return _last_before(window, _target_cut(window, window.policy.keep_messages or 0))
 
 
-def wanted_job(window: Window) -> Wanted | None:
+def wanted_job(window: Window) -> JobPlan | None:
     if not window.policy.auto or window.layout.unfit:
         return None
     covered = window.covered
     if covered + 1 < window.layout.start:
-        return Wanted("catch_up", window.closed_through)
+        return JobPlan("catch_up", window.closed_through)
     if _over_max_messages(window) and not (
-        window.memo_waits and in_tool_turn(window)
+        window.has_newer_memo and in_tool_turn(window)
     ):  # or each round would start a job
         through = _last_before(window, _target_cut(window, _kept_messages(window)))
-        if through > covered and foldable(window, through):
-            return Wanted("count", through)
+        if through > covered and has_more_than_task(window, through):
+            return JobPlan("count", through)
     if (
         window.fill <= window.policy.soft
         or window.space < MIN_ROOM
-        or (window.memo_waits and _last_covered_cut(window))
+        or (window.has_newer_memo and _last_covered_cut(window))
     ):
         return None
     through = window.closed_through
     new_tokens = sum([group.tokens for group in window.groups if covered < group.last <= through])
     if new_tokens < window.room * _MIN_NEW_SHARE or not (window.layout.start or window.unread):
         return None
-    return None if maskable(window, window.policy.target * _MASKING_TARGET_SHARE) else Wanted("auto", through)
+    return None if maskable(window, window.policy.target * _MASKING_TARGET_SHARE) else JobPlan("auto", through)
 
 
-def foldable(window: Window, through: int) -> bool:
+def has_more_than_task(window: Window, through: int) -> bool:
     """Whether there is more up to `through` than the task, which the opening keeps anyway."""
     only_task = window.policy.keep_first_user and through == window.settings.first_user == len(window.system) + 1
     return through > len(window.system) and not only_task
@@ -136,7 +136,11 @@ def idle_through(window: Window) -> int | None:
     if in_tool_turn(window):
         return None
     through = compact_through(window)
-    return through if through >= window.start and foldable(window, through) and window.space >= MIN_ROOM else None
+    return (
+        through
+        if through >= window.start and has_more_than_task(window, through) and window.space >= MIN_ROOM
+        else None
+    )
 
 
 def in_tool_turn(window: Window) -> bool:
@@ -148,7 +152,9 @@ def in_tool_turn(window: Window) -> bool:
 def _must_step_now(window: Window) -> bool:
     if window.step_due:
         return True
-    due = window.memo_waits and (window.covered + 1 >= window.start if window.has_gap else _over_max_messages(window))
+    due = window.has_newer_memo and (
+        window.covered + 1 >= window.start if window.has_gap else _over_max_messages(window)
+    )
     return due and not (window.fits and in_tool_turn(window))
 
 

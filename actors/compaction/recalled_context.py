@@ -54,7 +54,7 @@ def with_recall(window: Window, found: Sequence[Entry]) -> RecalledContext | Non
     if not block:
         return None
 
-    view = window.holding(window.groups[cut:]).without_thinking() if cut else window
+    view = window.with_groups(window.groups[cut:]).without_thinking() if cut else window
     messages = view.messages()
     at = view.settled_length - 1  # never between a call and its result
     while read(target := unpack(messages[at])).role == "system":  # some APIs refuse a user message after one

@@ -78,7 +78,7 @@ def stepped(window: Window, cut: int, *, mask: Sequence[Item] = (), opening_scal
         memo=redacted(memo.text) if memo else "",
         memo_tokens=room // 2,
     )
-    result = replace(window, layout=layout, step_due=False).holding(staying)
+    result = replace(window, layout=layout, step_due=False).with_groups(staying)
     result = _substituted(result, [masked(item) for item in mask if item.entry.seq >= start])
     return result if layout.opening == old.opening and start == old.start and not mask else result.without_thinking()
 
@@ -126,7 +126,7 @@ def _clipped(window: Window, reserve: int) -> Window | None:
 def emptied(window: Window) -> Window:
     """A window that cannot fit holds nothing, so memory stays bounded. It is rebuilt once there is room."""
     layout = Layout(start=window.last + 1, ledger=window.layout.ledger, unfit=True, redacted=True)
-    return window if window.layout == layout else replace(window, layout=layout, step_due=False).holding(())
+    return window if window.layout == layout else replace(window, layout=layout, step_due=False).with_groups(())
 
 
 def _task_and_request(window: Window, leaving: Sequence[Item]) -> tuple[Excerpt | None, Excerpt | None]:
@@ -164,4 +164,4 @@ def _substituted(window: Window, substitutes: Sequence[Item]) -> Window:
     window = replace(window, layout=replace(layout, clips=tuple(clips.values()), mark=layout.start << 32 | checksum))
     if not by_seq:
         return window
-    return window.holding_items(by_seq.get(item.entry.seq, item) for item in items_of(window.groups))
+    return window.with_items(by_seq.get(item.entry.seq, item) for item in items_of(window.groups))

@@ -131,7 +131,7 @@ class Window(Struct, frozen=True, gc=False):
         return max(self.layout.covered, len(self.system)) + 1 < self.layout.start
 
     @property
-    def memo_waits(self) -> bool:
+    def has_newer_memo(self) -> bool:
         """Whether there is a newer memo than the one in the opening."""
         return self.memo is not None and self.memo.covered > self.layout.covered
 
@@ -198,13 +198,13 @@ class Window(Struct, frozen=True, gc=False):
         return f"{settings.generation:x}.{settings.revision}.{self.layout.mark:x}.{settings.thinking_from}"
 
     @property
-    def form(self) -> tuple[int, int]:
+    def prefix_version(self) -> tuple[int, int]:
         """Changes whenever the model would see its earlier messages differently."""
         return self.layout.mark, self.settings.thinking_from
 
     # New windows.
 
-    def holding(self, groups: Iterable[Group]) -> "Window":
+    def with_groups(self, groups: Iterable[Group]) -> "Window":
         groups = tuple(groups)
         return replace(
             self,
@@ -214,22 +214,22 @@ class Window(Struct, frozen=True, gc=False):
             verbatim_shown=sum([len(group.shown) for group in groups]),
         )
 
-    def holding_items(self, items: Iterable[Item]) -> "Window":
+    def with_items(self, items: Iterable[Item]) -> "Window":
         thinking_from = self.settings.thinking_from
-        return self.holding(grouped([unsigned(item) if item.entry.seq < thinking_from else item for item in items]))
+        return self.with_groups(grouped([unsigned(item) if item.entry.seq < thinking_from else item for item in items]))
 
     def without_thinking(self) -> "Window":
         """Leaves out all thinking so far, permanently: a signature is valid only while all before it is unchanged."""
         window = replace(self, settings=replace(self.settings, thinking_from=self.last + 1))
         items = items_of(self.groups)
-        return window.holding_items(items) if any(item.signed for item in items) else window
+        return window.with_items(items) if any(item.signed for item in items) else window
 
     def revised(self) -> "Window":
         """Invalidates cursors, because a message that was already served has changed."""
         return replace(self, settings=replace(self.settings, revision=self.settings.revision + 1))
 
     def extended(self, items: Sequence[Item], *, pin: bool = False, served: tuple[int, int] | None = None) -> "Window":
-        """With `items` appended. It may no longer fit. `served` is the `form` of the last context, if known."""
+        """With `items` appended. It may no longer fit. `served` is the last context's `prefix_version`."""
         window, last = self, items[-1].entry.seq
         if len(self.system) == self.last:
             leading = next((at for at, item in enumerate(items) if item.role != "system"), len(items))
@@ -240,7 +240,7 @@ class Window(Struct, frozen=True, gc=False):
         if not window.settings.first_user and (first := next((i for i in items if i.role == "user"), None)):
             window = replace(window, settings=replace(window.settings, first_user=first.entry.seq))
         if pin:
-            window = window.pinning((*window.pins, *(Pin(item.entry) for item in items)))
+            window = window.with_pins((*window.pins, *(Pin(item.entry) for item in items)))
 
         groups = window.groups
         reopened = groups[-1:] if items and groups and groups[-1].may_take(items[0]) else ()
@@ -260,7 +260,7 @@ class Window(Struct, frozen=True, gc=False):
             window.without_thinking() if any(item.signed for item in items) and self._prefix_changed(served) else window
         )
 
-    def pinning(self, pins: Iterable[Pin]) -> "Window":
+    def with_pins(self, pins: Iterable[Pin]) -> "Window":
         pins = tuple(sorted(pins, key=_seq_of))
         tokens = sum([pin.entry.tokens for pin in pins]) + _PIN_FRAMING * len(pins)
         settings = replace(self.settings, pins=tuple(map(_seq_of, pins)))
@@ -271,7 +271,7 @@ class Window(Struct, frozen=True, gc=False):
         if self.settings.recalled:
             return True
         if served is not None:
-            return self.form not in (served, (0, 0))
+            return self.prefix_version not in (served, (0, 0))
         at = self.newest_round
         return self.settings.thinking_from > (0 if at is None else self.groups[at].first)
 
@@ -286,6 +286,6 @@ def restored(stored: Stored, default: Policy) -> Window:
     entries = {entry.seq: entry for entry in stored.entries}
     system = tuple(entries[seq] for seq in range(1, settings.system + 1))
     window = Window(policy, settings, layout, stored.memo, stored.last, system)
-    window = window.pinning(Pin(entries[seq]) for seq in settings.pins)
+    window = window.with_pins(Pin(entries[seq]) for seq in settings.pins)
     entries |= {entry.seq: entry for entry in layout.clips}
-    return window.holding_items(item_of(entries[seq]) for seq in range(window.start, stored.last + 1))
+    return window.with_items(item_of(entries[seq]) for seq in range(window.start, stored.last + 1))

@@ -109,7 +109,7 @@ async def pin(state: ConversationState, request: requests.Pin) -> Done:
     if seq > len(window.system) and seq not in window.settings.pins:
         entries = await state.entries(seq, seq, max_bytes=0)
         _check_pins(window, [entry.message for entry in entries])
-        window = replace(window.pinning([*window.pins, *map(Pin, entries)]), step_due=seq < window.start)
+        window = replace(window.with_pins([*window.pins, *map(Pin, entries)]), step_due=seq < window.start)
         clipped = any(clip.seq == seq for clip in window.layout.clips)
         await state.commit(await state.rebuilt(window) if clipped else window)
     return Done()
@@ -119,7 +119,7 @@ async def unpin(state: ConversationState, request: requests.Unpin) -> Done:
     window, seq = state.window, _existing(state, request.seq, lowest=1)
     if seq in window.settings.pins:
         others = [pin for pin in window.pins if pin.entry.seq != seq]
-        window = replace(window.pinning(others), step_due=seq < window.start)
+        window = replace(window.with_pins(others), step_due=seq < window.start)
         await state.commit(await state.with_room(window))
     return Done()
 

@@ -165,7 +165,7 @@ class Compression:
         if not (self._job or state.wanted):
             if not window.has_gap:
                 return None
-            if window.memo_waits and plan.in_tool_turn(window):
+            if window.has_newer_memo and plan.in_tool_turn(window):
                 return "the end of the model's tool turn"
         if not gate.healthy:
             return f"the model is failing: {gate.breaker().error}"
@@ -185,12 +185,12 @@ class Compression:
     async def _start_compact(self, call: Call, request: Compact) -> None:
         state, window = self._state, self._state.window
         through = plan.compact_through(window)
-        if through > window.covered and plan.foldable(window, through) and window.fits:
+        if through > window.covered and plan.has_more_than_task(window, through) and window.fits:
             await self._stop_job(JobEvent.CANCELLED)
             instructions = "\n".join(filter(None, (window.policy.instructions, request.instructions)))
             self._start("compact", through, instructions, request.detailed, call).access.prioritize()
             return
-        ready = window.memo is not None and (window.memo_waits or through >= window.start) and window.fits
+        ready = window.memo is not None and (window.has_newer_memo or through >= window.start) and window.fits
         try:
             if ready:
                 await state.commit(window, step=plan.compacted)
@@ -217,7 +217,7 @@ class Compression:
             if state.wanted and not state.backlog:
                 await state.save(window)  # a closed conversation is in use again, and must catch up after a restart
 
-    async def _wanted_job(self) -> plan.Wanted | None:
+    async def _wanted_job(self) -> plan.JobPlan | None:
         """What the window, idle maintenance or a failed `compact` calls for. Work that needs no model is done here."""
         state, window, wanted = self._state, self._state.window, self._state.wanted
         if (idle_through := plan.idle_through(window)) is not None and not window.has_gap:
@@ -226,13 +226,13 @@ class Compression:
                 self._scheduler.wake_at(self._name, quiet_at)
                 wanted = wanted if state.changed else None  # left so by a restart: maintenance will see to it
             elif idle_through > window.covered:
-                wanted = plan.Wanted("idle", idle_through)
+                wanted = plan.JobPlan("idle", idle_through)
             else:
                 await state.commit(window, step=plan.compacted)
                 return None
         generation, through = self._unfinished_compact
         if not wanted and generation == window.settings.generation and through > window.covered:
-            wanted = plan.Wanted("backup", through) if window.policy.auto and window.fits else None
+            wanted = plan.JobPlan("backup", through) if window.policy.auto and window.fits else None
         if state.backlog and not wanted and idle_through is None:
             await state.commit(window)  # clears the flag that an unfinished job left
         return wanted

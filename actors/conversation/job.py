@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from recentd.actors.compaction.rounds import items_of
 from recentd.actors.compaction.window import Window
 from recentd.actors.conversation.services import Services
-from recentd.actors.llm.errors import InputFault, SummaryError
+from recentd.actors.llm.errors import InputFault, ModelError
 from recentd.actors.runtime import clock, threads
 from recentd.actors.runtime.calls import Call
 from recentd.actors.runtime.events import log
-from recentd.actors.summarizer.interface import Assignment, Work
+from recentd.actors.summarizer.interface import JobProgress, SummaryInput
 from recentd.actors.summarizer.segments import shown_bytes
 from recentd.actors.supervisor.gate import Gate, GateAccess
 from recentd.protocol.errors import StorageFailed, Unavailable
@@ -53,7 +53,7 @@ class Job:
     call: Call | None = None  # the `compact` that waits for it
 
     memo: Memo | None = attrs.field(init=False)  # what it builds on: the snapshot's, then its own last
-    work: Work = attrs.field(init=False)
+    work: JobProgress = attrs.field(init=False)
     access: GateAccess = attrs.field(init=False)
     _started: str = attrs.field(factory=clock.stamp, init=False)
     _began: float = attrs.field(factory=trio.current_time, init=False)
@@ -64,7 +64,7 @@ class Job:
     def __attrs_post_init__(self) -> None:
         self.memo = self.window.memo
         self.access = GateAccess(self._gate, self.head.name, explicit=self.call is not None)
-        self.work = Work(self.access.slot, segments=self.segments)
+        self.work = JobProgress(self.access.slot, segments=self.segments)
 
     def record(self, outcome: JobOutcome = "running", error: str | None = None) -> JobRecord:
         span = (self._next_after(self.window.memo), self.through)
@@ -119,7 +119,7 @@ class Job:
                 self._merged = trio.Event()
                 await report(Report(self, memo))
                 await self._merged.wait()
-        except (SummaryError, StorageFailed, Unavailable) as error:
+        except (ModelError, StorageFailed, Unavailable) as error:
             return error
         except Exception as error:
             return self.crashed("the summariser", error)
@@ -132,7 +132,7 @@ class Job:
         task, words = await self._task(), ""
         if task and task.seq <= entries[-1].seq:
             words = await threads.compute(len(task.message), lambda: unfolded(read_packed(task.message)).text)
-        assignment = Assignment(
+        assignment = SummaryInput(
             memo=previous.text if previous else "",
             task=words,
             task_in_entries=task is not None and task.seq >= entries[0].seq,

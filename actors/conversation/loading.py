@@ -97,7 +97,7 @@ def truncated(store: Store, head: Head, window: Window, last: int, generation: i
     items = items_of(window.groups)
     kept = [item for item in items if item.entry.seq <= last]
     shorter = replace(window, settings=settings, memo=memo, last=last, system=window.system[:last])
-    shorter = shorter.pinning(pin for pin in window.pins if pin.entry.seq <= last).holding_items(kept)
+    shorter = shorter.with_pins(pin for pin in window.pins if pin.entry.seq <= last).with_items(kept)
 
     layout = window.layout
     if last <= len(window.system) and memo is None:
@@ -142,7 +142,7 @@ def _rebuilt(store: Store, head: Head, window: Window) -> Window:
                 request = excerpt_of(next(item.entry for item in past if item.role == "user"), most)
         layout = Layout(start, task=task, request=request, ledger=rewind_ledger(window.layout.ledger, window.last))
 
-    fresh = replace(window, layout=layout, step_due=bool(layout.start or window.memo)).holding_items(items).revised()
+    fresh = replace(window, layout=layout, step_due=bool(layout.start or window.memo)).with_items(items).revised()
     return fresh.without_thinking() if window.layout.start or window.layout.clips else fresh
 
 

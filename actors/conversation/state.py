@@ -57,7 +57,7 @@ class Served:
     """The last context that this actor served."""
 
     tokens: int  # by our count
-    form: tuple[int, int]  # the window's, then
+    prefix_version: tuple[int, int]  # the window's, then
 
 
 def new_generation() -> int:
@@ -71,7 +71,7 @@ class ConversationState:
         self._restore_backoff = restore_backoff
         self._head = Head(name)
         self._window = self._saved = Window(services.default_policy, Settings(new_generation()))
-        self._wanted: plan.Wanted | None = None
+        self._wanted: plan.JobPlan | None = None
         self._served: Served | None = None
         self._updated = 0.0
         self._loaded = self._in_doubt = self._in_use = self._backlog = self._changed = self._new_gap = False
@@ -108,7 +108,7 @@ class ConversationState:
         return self._backlog
 
     @property
-    def wanted(self) -> plan.Wanted | None:
+    def wanted(self) -> plan.JobPlan | None:
         """The summary that the window calls for."""
         return self._wanted
 
@@ -128,7 +128,7 @@ class ConversationState:
 
     @property
     def served_form(self) -> tuple[int, int] | None:
-        return self._served.form if self._served else None
+        return self._served.prefix_version if self._served else None
 
     @property
     def has_new_gap(self) -> bool:
@@ -223,7 +223,7 @@ class ConversationState:
         self._backlog = True  # the job's record sets it in the store
 
     def note_served(self, tokens: int) -> None:
-        self._served, self._new_gap = Served(tokens, self._window.form), False
+        self._served, self._new_gap = Served(tokens, self._window.prefix_version), False
         counters = self._services.monitor.counters
         counters["contexts"] += 1
         counters["degraded_contexts"] += self.degraded

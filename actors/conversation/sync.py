@@ -109,7 +109,7 @@ def _amended(window: Window, amended: list[Entry]) -> Window:
     """Contexts carry `cache_control` where the caller has it now: stale marks would pile up past the limit."""
     shown = {entry.seq: entry for entry in amended}
     if not shown.keys().isdisjoint(window.settings.pins):
-        window = window.pinning(Pin(shown.get(pin.entry.seq, pin.entry)) for pin in window.pins)
+        window = window.with_pins(Pin(shown.get(pin.entry.seq, pin.entry)) for pin in window.pins)
     if not any(seq >= window.start for seq in shown):
         return window
     if any(clip.seq in shown for clip in window.layout.clips):
@@ -117,4 +117,4 @@ def _amended(window: Window, amended: list[Entry]) -> Window:
         window = replace(window, layout=replace(window.layout, clips=clips))
         shown |= {clip.seq: clip for clip in clips}
     items = items_of(window.groups)
-    return window.holding_items(item_of(shown[i.entry.seq]) if i.entry.seq in shown else i for i in items)
+    return window.with_items(item_of(shown[i.entry.seq]) if i.entry.seq in shown else i for i in items)

@@ -57,7 +57,7 @@ class Endpoint:
             await self._idle.pop().aclose()
 
     async def post(self, payload: dict[str, Any], output_tokens: int) -> Any:
-        """The decoded body of a successful reply, or None if that is not JSON. Raises SummaryError."""
+        """The decoded body of a successful reply, or None if that is not JSON. Raises ModelError."""
         request = httpx.Request("POST", self._url, headers=self._headers, content=msgspec.json.encode(payload))
         connection = self._idle.pop() if self._idle else self._new_connection()
         try:

@@ -10,7 +10,7 @@ from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 from typing import Any
 
-from recentd.actors.llm.errors import BadRequest, EndpointFault, InputFault, SummaryError, TooLong
+from recentd.actors.llm.errors import BadRequest, EndpointFault, InputFault, ModelError, TooLong
 from recentd.actors.runtime import clock
 
 MAX_RETRY_AFTER = 3_600.0
@@ -46,7 +46,7 @@ def error_in(body: Any) -> Any:
     return body if body.get("object") == "error" else body.get("error") or None
 
 
-def classify_error(status: int, headers: Mapping[str, str], error: Any) -> SummaryError:
+def classify_error(status: int, headers: Mapping[str, str], error: Any) -> ModelError:
     fields = error if isinstance(error, dict) else {"message": error or ""}
     said = str(fields.get("message", ""))[:_READ_CHARS]
     if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):

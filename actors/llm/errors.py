@@ -5,11 +5,11 @@ import re
 _LIMIT_FIELD = re.compile(r"max_tokens.*max_completion_tokens|(?:unsupported|unknown|unrecognized).{0,40}max_tokens")
 
 
-class SummaryError(Exception):
+class ModelError(Exception):
     """A call to a model gave no usable result. The message holds no conversation text or key, so may be logged."""
 
 
-class EndpointFault(SummaryError):
+class EndpointFault(ModelError):
     """A fault that does not depend on the input: it opens the shared breaker."""
 
     def __init__(
@@ -21,7 +21,7 @@ class EndpointFault(SummaryError):
         self.throttled = throttled  # a rate limit: the next request may succeed, whatever it holds
 
 
-class InputFault(SummaryError):
+class InputFault(ModelError):
     """A fault of this input: it counts against its conversation."""
 
 

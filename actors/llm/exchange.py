@@ -25,7 +25,7 @@ class Connection:
         self._header_bytes: int | None = None  # read so far, while the headers are awaited
 
     async def exchange(self, request: httpx.Request, max_bytes: int) -> tuple[httpx.Response, bytearray]:
-        """The reply and its body, of at most `max_bytes` bytes. Raises SummaryError for a reply that is refused."""
+        """The reply and its body, of at most `max_bytes` bytes. Raises ModelError for a reply that is refused."""
         request.extensions = {"timeout": {"connect": _CONNECT_SECONDS}, "trace": self._trace}
         self._header_bytes = 0
         response = await self._transport.handle_async_request(request)

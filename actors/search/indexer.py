@@ -67,7 +67,7 @@ class Indexer:
                 self._behind.setdefault(conversation, last)
 
     async def _sweep(self) -> None:
-        while await threads.read(self._store.has_index_debris):
+        while await threads.read(self._store.index_needs_sweep):
             await self._until_quiet()
             await self._writer.commit(IndexSweep())
 

@@ -9,11 +9,11 @@ import trio
 
 from recentd.actors.compaction.redaction import redacted
 from recentd.actors.compaction.tokens import count
-from recentd.actors.llm.errors import EndpointFault, InputFault, SummaryError, TooLong
+from recentd.actors.llm.errors import EndpointFault, InputFault, ModelError, TooLong
 from recentd.actors.llm.provider import Completion, Provider
 from recentd.actors.runtime.threads import compute
 from recentd.actors.summarizer.checks import Rejected, shows_reasoning, summary_in
-from recentd.actors.summarizer.interface import Work
+from recentd.actors.summarizer.interface import JobProgress
 from recentd.actors.summarizer.limits import SMALLEST_INPUT, Limits
 from recentd.actors.summarizer.prompts import Prompt
 from recentd.actors.summarizer.segments import speakers_in
@@ -44,12 +44,12 @@ class BadSummary(InputFault):
 
 
 @attrs.frozen
-class Asker:
+class SummaryRequester:
     provider: Provider
     limits: Limits
     timeout: float
 
-    async def ask(self, prompt: Prompt, work: Work, input_limit: int, queued: set[trio.CancelScope]) -> str:
+    async def ask(self, prompt: Prompt, work: JobProgress, input_limit: int, queued: set[trio.CancelScope]) -> str:
         """A summary of any length. While a request waits at the gate, its cancel scope is in `queued`."""
         try:
             while True:
@@ -68,7 +68,7 @@ class Asker:
             raise Overflow(fault, prompt.tokens) from None
 
     async def _request(
-        self, prompt: Prompt, output_tokens: int, work: Work, queued: set[trio.CancelScope]
+        self, prompt: Prompt, output_tokens: int, work: JobProgress, queued: set[trio.CancelScope]
     ) -> Completion:
         with trio.CancelScope() as scope:
             queued.add(scope)
@@ -81,7 +81,7 @@ class Asker:
                         raise EndpointFault("the server gave up in the middle of its reply")
                     return completion
                 raise EndpointFault(f"no whole reply within {self.timeout:g} s (--llm-timeout)")
-        raise SummaryError("the request was withdrawn")
+        raise ModelError("the request was withdrawn")
 
 
 async def compute_on_reply(text: str, work: Callable[[], T]) -> T:

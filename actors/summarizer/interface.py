@@ -11,7 +11,7 @@ from recentd.storage.records import Entry
 
 
 @attrs.frozen
-class Assignment:
+class SummaryInput:
     memo: str  # the memo so far, or ""
     task: str  # the first user message, or ""
     entries: Sequence[Entry]
@@ -24,7 +24,7 @@ class Assignment:
 
 
 @attrs.define
-class Work:
+class JobProgress:
     """A job's access to the model and its progress so far. Both are kept after a failure or a cancellation."""
 
     # Enter around each request. It waits for the breaker and a slot, and reports errors to the breaker.
@@ -47,5 +47,5 @@ class Summarizer(Protocol):
     def batch_tokens(self) -> int:
         """How much history one call of `summarize` should be given at most, with tool results cut short."""
 
-    async def summarize(self, assignment: Assignment, work: Work) -> str:
-        """The new memo, within `max_tokens`. Makes its own retries, within its own deadline. Raises SummaryError."""
+    async def summarize(self, assignment: SummaryInput, work: JobProgress) -> str:
+        """The new memo, within `max_tokens`. Makes its own retries, within its own deadline. Raises ModelError."""

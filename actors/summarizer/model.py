@@ -8,18 +8,18 @@ import attrs
 import trio
 
 from recentd.actors.compaction.tokens import count
-from recentd.actors.llm.errors import EndpointFault, InputFault, SummaryError
+from recentd.actors.llm.errors import EndpointFault, InputFault, ModelError
 from recentd.actors.llm.provider import Provider
 from recentd.actors.runtime.threads import compute
 from recentd.actors.summarizer import segments
-from recentd.actors.summarizer.asking import Asker, Overflow, compute_on_reply
-from recentd.actors.summarizer.interface import Assignment, Work
+from recentd.actors.summarizer.asking import Overflow, SummaryRequester, compute_on_reply
+from recentd.actors.summarizer.interface import JobProgress, SummaryInput
 from recentd.actors.summarizer.limits import SMALLEST_INPUT, Limits, halved
 from recentd.actors.summarizer.prompts import (
     Prompt,
     PromptTemplate,
     Style,
-    memo_brief,
+    memo_template,
     notes_template,
     shortening_template,
 )
@@ -29,7 +29,7 @@ RETRY_DELAYS = (1.0, 2.0)  # between attempts
 PROGRESS_TIMEOUT = 300.0  # seconds that a job may go without finishing a segment
 
 # The input limit is divided by these, to give the size of the memo, of one segment's notes and of the task.
-MEMO_SHARE = 4
+MEMO_DIVISOR = 4
 _NOTES_DIVISOR = 8
 _TASK_DIVISOR = 12
 
@@ -45,7 +45,7 @@ class ModelSummarizer:
 
     def __init__(self, provider: Provider, *, input_tokens: int, timeout: float, concurrency: int = 8) -> None:
         self._batch_requests = min(max(2 * concurrency, _MIN_BATCH_REQUESTS), _MAX_BATCH_REQUESTS)
-        self._requester = Asker(provider, Limits(input_tokens), timeout)
+        self._requester = SummaryRequester(provider, Limits(input_tokens), timeout)
         self._progress_timeout = max(PROGRESS_TIMEOUT, timeout + 60)
 
     @property
@@ -56,7 +56,7 @@ class ModelSummarizer:
     def batch_tokens(self) -> int:
         return self._batch_requests * self._requester.limits.configured
 
-    async def summarize(self, assignment: Assignment, work: Work) -> str:
+    async def summarize(self, assignment: SummaryInput, work: JobProgress) -> str:
         delays, last_error = iter(RETRY_DELAYS), ""
         with trio.move_on_after(self._progress_timeout) as deadline:
             job = _Job(self._requester, assignment, work, deadline, self._progress_timeout)
@@ -64,7 +64,7 @@ class ModelSummarizer:
                 work.attempts += 1
                 try:
                     return await job.attempt()
-                except SummaryError as fault:
+                except ModelError as fault:
                     delay = _delay_after(fault, next(delays, None))
                     if delay is None or trio.current_time() + delay >= deadline.deadline:
                         raise
@@ -73,7 +73,7 @@ class ModelSummarizer:
         raise EndpointFault(f"no summary within {self._progress_timeout:g} s{last_error}")
 
 
-def _delay_after(fault: SummaryError, delay: float | None) -> float | None:
+def _delay_after(fault: ModelError, delay: float | None) -> float | None:
     """None if another attempt is pointless."""
     if delay is None or isinstance(fault, Overflow):
         return None
@@ -84,9 +84,9 @@ def _delay_after(fault: SummaryError, delay: float | None) -> float | None:
 
 @attrs.define
 class _Job:
-    _requester: Asker
-    _assignment: Assignment
-    _work: Work
+    _requester: SummaryRequester
+    _assignment: SummaryInput
+    _work: JobProgress
     _deadline: trio.CancelScope
     _progress_timeout: float
     _limit: int = attrs.field(init=False)
@@ -114,8 +114,8 @@ class _Job:
 
     async def _memo(self) -> str:
         given, limit = self._assignment, self._limit
-        max_tokens = min(given.max_tokens, limit // MEMO_SHARE)
-        for_memo = memo_brief(self._style, max_tokens, limit)
+        max_tokens = min(given.max_tokens, limit // MEMO_DIVISOR)
+        for_memo = memo_template(self._style, max_tokens, limit)
         for_notes = notes_template(self._style, min(max(max_tokens, 256), limit // _NOTES_DIVISOR), limit)
         task = [segments.block("task", given.task, limit // _TASK_DIVISOR)] if given.task else []
         segment_room = limit - for_notes.tokens - segments.size(task)
@@ -165,14 +165,14 @@ class _Job:
         cache = self._work.segments
         keys = [hashlib.blake2b((prompt.system + prompt.user).encode(), digest_size=16).digest() for prompt in prompts]
         notes = {key: cache[key] for key in keys if key in cache}
-        faults: list[SummaryError] = []
+        faults: list[ModelError] = []
 
         async def summarize_segment(key: bytes, prompt: Prompt) -> None:
             if faults:
                 return
             try:
                 _, text = await self._summary(prompt)
-            except SummaryError as fault:
+            except ModelError as fault:
                 faults.append(fault)
                 while self._queued:
                     self._queued.pop().cancel()

@@ -63,7 +63,7 @@ class Style(Struct, frozen=True):
     now: str = ""  # if set, the memo sets apart what is outdated at this time
 
 
-def memo_brief(style: Style, summary_tokens: int, input_limit: int) -> PromptTemplate:
+def memo_template(style: Style, summary_tokens: int, input_limit: int) -> PromptTemplate:
     ageing = _AGEING.format(now=style.now) if style.now else ""
     return _template(_MEMO + _RULES + _detail_rule(style) + ageing, style, summary_tokens, input_limit)
 

@@ -60,7 +60,7 @@ class Gate:
     def next_probe(self) -> float:
         """When the next request may be tried. `compact` skips our own long pauses, but never a Retry-After."""
         if any(tickets[0].explicit for tickets in self._urgent.values()):
-            soonest = max(self._state.not_before, self._failed_at + backoff.FIRST_PAUSE)
+            soonest = max(self._state.not_before, self._failed_at + backoff.FIRST_DELAY)
             return min(self._state.retry_at, soonest)
         return self._state.retry_at
 

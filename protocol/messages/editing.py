@@ -11,7 +11,6 @@ from recentd.protocol.messages.reader import read
 from recentd.protocol.messages.reading import TEXT_PARTS, Call, Message, part_type
 from recentd.protocol.messages.shape import PLAIN, THINKING_OMITTED, Part, Shape
 from recentd.protocol.messages.shapes import PART_KINDS, SHAPES, shape_of
-from recentd.protocol.messages.shapes.openai_responses import NO_REASONING as NO_REASONING
 from recentd.protocol.messages.unfolding import unfolded
 
 _pack = msgspec.msgpack.Encoder().encode

@@ -10,13 +10,13 @@ import trio
 from recentd.actors.compaction.tokens import count
 from recentd.actors.config import Config
 from recentd.actors.llm.apis import OpenAIChat, open_provider
-from recentd.actors.llm.errors import BadRequest, EndpointFault, SummaryError
+from recentd.actors.llm.errors import BadRequest, EndpointFault, ModelError
 from recentd.actors.summarizer import open_summarizer, segments
-from recentd.actors.summarizer.asking import Asker, BadSummary, Overflow
-from recentd.actors.summarizer.interface import Work
+from recentd.actors.summarizer.asking import BadSummary, Overflow, SummaryRequester
+from recentd.actors.summarizer.interface import JobProgress
 from recentd.actors.summarizer.limits import SMALLEST_INPUT, Limits, halved
-from recentd.actors.summarizer.model import MEMO_SHARE
-from recentd.actors.summarizer.prompts import Style, memo_brief
+from recentd.actors.summarizer.model import MEMO_DIVISOR
+from recentd.actors.summarizer.prompts import Style, memo_template
 from recentd.scripts.cli.options import config_options
 from recentd.scripts.cli.text import one_line, visible
 from recentd.storage.records import Entry
@@ -51,12 +51,12 @@ async def _check(config: Config) -> bool:
         return True
     async with open_provider(config) as provider:
         click.echo(f"Trying {one_line(provider.description)}")
-        checkup = _ModelCheck(Asker(provider, Limits(config.llm_input_tokens), config.llm_timeout))
+        checkup = _ModelCheck(SummaryRequester(provider, Limits(config.llm_input_tokens), config.llm_timeout))
         all_passed = True
         for topic, step in [("summary", checkup.summary), ("output limit", checkup.output), ("window", checkup.window)]:
             try:
                 passed, finding = await step()
-            except SummaryError as fault:
+            except ModelError as fault:
                 _report(False, topic, _explain(fault, config.llm_api_key))
                 return False
             _report(passed, topic, finding)
@@ -67,9 +67,9 @@ async def _check(config: Config) -> bool:
 class _ModelCheck:
     """Each step gives its verdict and its finding, or raises what makes further steps pointless."""
 
-    def __init__(self, asker: Asker) -> None:
+    def __init__(self, asker: SummaryRequester) -> None:
         self._asker = asker
-        self._work = Work(contextlib.nullcontext)
+        self._work = JobProgress(contextlib.nullcontext)
 
     async def summary(self) -> tuple[bool, str]:
         limit = self._asker.limits.configured
@@ -77,7 +77,7 @@ class _ModelCheck:
             Entry(seq, "2027-01-04T10:00:00Z", count(text), msgspec.msgpack.encode({"role": role, "content": text}))
             for seq, (role, text) in enumerate(_SAMPLE, 1)
         ]
-        prompt = memo_brief(Style(), _SAMPLE_SUMMARY_TOKENS, limit).on(segments.message_pieces(entries, limit))
+        prompt = memo_template(Style(), _SAMPLE_SUMMARY_TOKENS, limit).on(segments.message_pieces(entries, limit))
         began = trio.current_time()
         try:
             text = await self._asker.ask(prompt, self._work, limit, set())
@@ -117,14 +117,14 @@ class _ModelCheck:
                 return True, f"a request of --llm-input-tokens {limit} fits"
 
     async def _send_full_request(self, limit: int) -> None:
-        brief = memo_brief(Style(), limit // MEMO_SHARE, limit)
-        room = limit - brief.tokens
+        template = memo_template(Style(), limit // MEMO_DIVISOR, limit)
+        room = limit - template.tokens
         notes = segments.block("notes", _PADDING * (room // count(_PADDING)), room)
         with contextlib.suppress(BadSummary):
-            await self._asker.ask(brief.on([notes]), self._work, limit, set())
+            await self._asker.ask(template.on([notes]), self._work, limit, set())
 
 
-def _explain(fault: SummaryError, key: str | None) -> str:
+def _explain(fault: ModelError, key: str | None) -> str:
     # The conversation is ours, so here the server's own words may be shown, unless they could hold part of the key.
     if not isinstance(fault, BadRequest) or not fault.said:
         return str(fault)

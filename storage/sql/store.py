@@ -170,11 +170,11 @@ class SqlStore:
         with self._database.read(snapshot=True) as session:
             return index.look_up(session, conversation, terms)
 
-    def has_index_debris(self) -> bool:
+    def index_needs_sweep(self) -> bool:
         with self._database.read() as session:
             return index.needs_sweep(session)
 
-    def outage(self) -> BreakerState:
+    def breaker_state(self) -> BreakerState:
         bodies = self._bodies("SELECT body FROM outages WHERE daemon = ?", self._identity.daemon)
         return decode(bodies[0], type=BreakerState) if bodies else BreakerState()
 

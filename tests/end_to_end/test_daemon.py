@@ -11,7 +11,7 @@ from recentd.actors.servers.unix.outbox import MAX_UNREAD_EVENTS
 from recentd.protocol import Client
 from recentd.protocol.errors import BadRequest, RecentdError
 from recentd.scripts.fake_llm import Reply
-from tests.support.talking import BUDGET, exchange, history, next_event, talk_past, watching
+from tests.support.live_chats import BUDGET, exchange, history, next_event, talk_past, watching
 from tests.support.waiting import eventually
 
 

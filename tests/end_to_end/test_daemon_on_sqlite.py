@@ -13,8 +13,8 @@ from recentd.actors.config import StartupError
 from recentd.protocol import Client
 from recentd.protocol.errors import StorageFailed
 from recentd.scripts.testing.process import DaemonProcess
-from tests.support.daemons import dialogue, recent_json, say, traces
-from tests.support.talking import history
+from tests.support.daemon_data import dialogue, recent_json, say, traces
+from tests.support.live_chats import history
 from tests.support.waiting import eventually
 
 

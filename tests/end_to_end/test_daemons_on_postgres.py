@@ -21,9 +21,9 @@ from recentd.protocol import Client
 from recentd.protocol.errors import Conflict, Unavailable
 from recentd.scripts.fake_llm import FakeLLM, Reply
 from recentd.scripts.testing.process import DaemonProcess
-from tests.support.daemons import dialogue, recent_json, say, traces
+from tests.support.daemon_data import dialogue, recent_json, say, traces
+from tests.support.live_chats import history
 from tests.support.postgres import PASSWORD
-from tests.support.talking import history
 from tests.support.waiting import eventually
 
 

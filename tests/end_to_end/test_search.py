@@ -8,7 +8,7 @@ import pytest
 
 from recentd.protocol import Client
 from recentd.scripts.fake_llm import Reply
-from tests.support.searching import assistant, call, result, small_talk, user
+from tests.support.stored_chat import assistant, call, result, small_talk, user
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -17,7 +17,7 @@ import pytest
 from recentd.protocol import Client
 from recentd.protocol.errors import Unavailable
 from recentd.scripts.fake_llm import FakeLLM, Reply
-from tests.support.talking import BUDGET, exchange, history
+from tests.support.live_chats import BUDGET, exchange, history
 
 KILLS = int(os.environ.get("RECENTD_TEST_KILLS", "4"))
 

@@ -116,8 +116,8 @@ class Disk:
     def address(self):
         return self.real.address
 
-    def outage(self):
-        return self.real.outage()
+    def breaker_state(self):
+        return self.real.breaker_state()
 
     def commit(self, writes):
         fate = "refuse" if self.dead else self.on_commit(writes)

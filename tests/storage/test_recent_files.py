@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from recentd.protocol import Client
 from recentd.storage.recent_files import RecentFiles, folder_name
 from recentd.storage.records import Head
-from tests.support.daemons import dialogue, recent_json, say
+from tests.support.daemon_data import dialogue, recent_json, say
 from tests.support.waiting import eventually
 
 HEAD = Head("c", 1, 1, 5.0)

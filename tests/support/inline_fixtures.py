@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from recentd.storage.backends import open_store
-from tests.support.bench import without_threads
+from tests.support.inline_conversation import without_threads
 
 
 @pytest.fixture(scope="module")

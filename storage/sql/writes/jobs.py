@@ -58,8 +58,8 @@ def save_backoff(round_: Round, note: BackoffNote) -> None:
 def save_breaker(round_: Round, note: BreakerNote) -> None:
     daemon = round_.identity.daemon
     round_.transaction.execute("DELETE FROM outages WHERE daemon = ?", daemon)
-    if note.outage.failures:
-        round_.transaction.execute("INSERT INTO outages VALUES (?, ?)", daemon, encode(note.outage))
+    if note.breaker_state.failures:
+        round_.transaction.execute("INSERT INTO outages VALUES (?, ?)", daemon, encode(note.breaker_state))
 
 
 def _is_already_summarised(transaction: Transaction, note: JobNote) -> bool:

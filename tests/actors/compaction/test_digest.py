@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from recentd.actors.compaction.digest import digest
 from recentd.actors.compaction.tokens import count
 from recentd.storage.records import Entry
-from tests.support.summaries import NOW, assistant, entries, tool_round, user
+from tests.support.summarizer_fakes import NOW, assistant, entries, tool_round, user
 
 
 def shipping_talk(seed, total=40):

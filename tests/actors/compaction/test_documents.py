@@ -9,7 +9,7 @@ from recentd.actors.summarizer import segments
 from recentd.protocol.messages import read
 from recentd.protocol.messages.text import plain_text
 from tests.support.shapes import PIXELS, Anthropic, assistant, dialogue, text_of, user
-from tests.support.summaries import entries
+from tests.support.summarizer_fakes import entries
 
 FACT = "The walrus signed contract ZX-4471."
 OTHER = {"type": "text", "text": "Here it is."}

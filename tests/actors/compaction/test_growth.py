@@ -7,7 +7,7 @@ from recentd.actors.conversation import commands
 from recentd.protocol import TooLarge, requests
 from recentd.protocol.limits import MAX_MESSAGE_VALUES
 from recentd.scripts.testing.validator import Validator
-from tests.support.bench import Bench
+from tests.support.inline_conversation import Bench
 from tests.support.shapes import SHAPES, Chat, dialogue, text_of, user
 
 

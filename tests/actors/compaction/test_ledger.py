@@ -11,7 +11,7 @@ from recentd.actors.compaction.identifiers import find_identifiers
 from recentd.actors.compaction.ledger import ledger_text, rewind_ledger, update_ledger
 from recentd.actors.compaction.tokens import count
 from recentd.storage.records import Entry
-from tests.support.searching import TIME, assistant, call, entry, numbered, result, small_talk, user
+from tests.support.stored_chat import TIME, assistant, call, entry, numbered, result, small_talk, user
 
 
 def names(ledger):

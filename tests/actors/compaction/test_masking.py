@@ -10,7 +10,7 @@ from recentd.actors.compaction import plan
 from recentd.protocol import Client
 from recentd.scripts.testing.validator import Validator
 from tests.simulation.rig import simulated
-from tests.support.bench import Bench
+from tests.support.inline_conversation import Bench
 from tests.support.shapes import SHAPES, Anthropic, Chat, assistant, dialogue, system, text_of, user
 
 

@@ -15,10 +15,11 @@ from recentd.actors.compaction.window import MIN_ROOM
 from recentd.actors.conversation import commands
 from recentd.protocol import BadRequest, CannotFit, requests
 from recentd.protocol.messages import read
-from recentd.protocol.messages.editing import NO_REASONING, ORPHAN_HEADING, comparable
+from recentd.protocol.messages.editing import ORPHAN_HEADING, comparable
+from recentd.protocol.messages.shapes.openai_responses import NO_REASONING
 from recentd.protocol.policy import PRESETS, Policy
 from recentd.scripts.testing.validator import Validator, count_message
-from tests.support.bench import Bench, finish
+from tests.support.inline_conversation import Bench, finish
 from tests.support.shapes import SHAPES, assistant, prose, system, text_of
 
 EXAMPLES = int(os.environ.get("RECENTD_TEST_EXAMPLES", 60))
@@ -80,7 +81,7 @@ class Application:
     def answer(self, calls=(), query=None):
         seen = self.look(query)
         sendable = seen is not None and self.bench.window.closed_through == len(self.history)
-        form = self.bench.window.form
+        prefix_version = self.bench.window.prefix_version
         if self.chance(0.3):
             self.rng.choice([self.memo, self.memo, self.summarise, self.restart])()  # while the model is at work
         thinking = self.text() if sendable and self.chance(0.6) else None
@@ -88,7 +89,7 @@ class Application:
         self.prefixes[seal] = seen
         reply = self.shape.reply(None if calls and self.chance(0.5) else self.text(), calls, thinking, seal)
         window = self.bench.window
-        stands = window.form == form and self.bench.state.served and not window.settings.recalled
+        stands = window.prefix_version == prefix_version and self.bench.state.served and not window.settings.recalled
         self.add(reply)
         roomy = window.used + 2 * sum(map(count_message, reply)) + 200 < window.limit
         if stands and roomy and self.bench.window.layout == window.layout and (after := self.look()):

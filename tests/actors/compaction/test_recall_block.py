@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from recentd.actors.compaction.recall import recall_block
 from recentd.actors.compaction.tokens import count
-from tests.support.searching import assistant, entry, numbered, result, user
+from tests.support.stored_chat import assistant, entry, numbered, result, user
 
 
 def test_messages_are_quoted_in_order_with_speaker_and_date():

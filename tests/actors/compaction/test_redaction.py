@@ -8,7 +8,16 @@ from recentd.actors.compaction.digest import digest
 from recentd.actors.compaction.ledger import ledger_text, redact_ledger, update_ledger
 from recentd.actors.compaction.redaction import redacted
 from recentd.storage.records import Identifier
-from tests.support.summaries import Scripted, assignment, entries, summarizer_of, tagged, tool_round, ungated, user
+from tests.support.summarizer_fakes import (
+    Scripted,
+    assignment,
+    entries,
+    summarizer_of,
+    tagged,
+    tool_round,
+    ungated,
+    user,
+)
 
 RANDOM = "Zq7x" * 10
 PEM = "-----{} RSA PRIVATE KEY-----".format

@@ -11,7 +11,7 @@ from recentd.protocol import Client
 from recentd.protocol.errors import SummaryFailed, Unavailable
 from recentd.scripts.fake_llm import FakeLLM, Reply
 from recentd.scripts.testing.process import DaemonProcess
-from tests.support.talking import (
+from tests.support.live_chats import (
     BUDGET,
     PATIENCE,
     exchange,

@@ -8,7 +8,7 @@ from recentd.actors.conversation import commands, queries
 from recentd.actors.conversation.loading import VersionConflict
 from recentd.protocol import requests
 from recentd.storage.records import Identifier, Memo
-from tests.support.bench import Bench, finish
+from tests.support.inline_conversation import Bench, finish
 from tests.support.shapes import Chat, dialogue, text_of, user
 
 HISTORY = dialogue(40)

@@ -6,7 +6,7 @@ import trio
 from recentd.storage.records import MAX_JOB_RECORDS
 from tests.simulation.invariants import check_context, check_status
 from tests.simulation.rig import simulated, unpacked
-from tests.support.summaries import tool_round, user
+from tests.support.summarizer_fakes import tool_round, user
 
 
 async def settle(rig):

@@ -14,11 +14,11 @@ import trio
 from recentd.actors.config import Config, StartupError
 from recentd.actors.llm.apis import open_provider
 from recentd.actors.llm.error_replies import retry_after
-from recentd.actors.llm.errors import BadRequest, EndpointFault, InputFault, SummaryError, TooLong
+from recentd.actors.llm.errors import BadRequest, EndpointFault, InputFault, ModelError, TooLong
 from recentd.actors.summarizer import model, open_summarizer
 from recentd.protocol.replies import Usage
 from recentd.scripts.fake_llm import FakeLLM, Reply
-from tests.support.summaries import assignment, numbered, ungated, user
+from tests.support.summarizer_fakes import assignment, numbered, ungated, user
 
 KEY = "sk-secret-key"
 both_apis = pytest.mark.parametrize("api", ["openai", "anthropic"])
@@ -146,7 +146,7 @@ def error(message, **fields):
 )
 async def test_servers_own_errors_are_classed_and_never_quoted(llm, status, body, expected):
     llm.default = Reply(status=status, body=body)
-    with pytest.raises(SummaryError) as raised:
+    with pytest.raises(ModelError) as raised:
         await complete(settings(llm))
     fault = raised.value
     assert expected == (("passing", "lasting")[fault.lasting] if isinstance(fault, EndpointFault) else type(fault))

@@ -5,7 +5,7 @@ from recentd.actors.runtime import threads
 from recentd.actors.search.indexer import Indexer
 from recentd.protocol.errors import StorageFailed
 from recentd.storage.records import Erase
-from tests.support.searching import Chat, small_talk, user
+from tests.support.stored_chat import Chat, small_talk, user
 from tests.support.writes import commit
 
 
@@ -56,9 +56,9 @@ async def test_the_background_sweeps_up_after_a_delete(store, writer, backlog, n
     nursery.start_soon(Indexer(store, writer).run)
     await trio.sleep(5)
     commit(store, Erase(backlog.index().head))
-    assert store.has_index_debris()
+    assert store.index_needs_sweep()
     await trio.sleep(120)
-    assert not store.has_index_debris()
+    assert not store.index_needs_sweep()
 
 
 async def test_a_search_sees_everything_when_the_disk_is_full(store, writer, backlog):

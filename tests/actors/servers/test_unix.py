@@ -22,8 +22,8 @@ from recentd.protocol.frames import FrameReader
 from recentd.protocol.limits import MIB
 from recentd.scripts.testing.process import DaemonProcess
 from recentd.storage.backends import open_store
+from tests.support.raw_client import Wire, frame, framed
 from tests.support.shapes import assistant, dialogue, user
-from tests.support.wire import Wire, frame, framed
 
 seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 

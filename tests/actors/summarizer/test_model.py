@@ -7,11 +7,11 @@ import pytest
 import trio
 
 from recentd.actors.compaction.tokens import count
-from recentd.actors.llm.errors import EndpointFault, InputFault, SummaryError, TooLong
+from recentd.actors.llm.errors import EndpointFault, InputFault, ModelError, TooLong
 from recentd.actors.llm.provider import Completion
-from recentd.actors.summarizer.interface import Work
+from recentd.actors.summarizer.interface import JobProgress
 from recentd.protocol.replies import Usage
-from tests.support.summaries import Scripted, assignment, numbered, summarizer_of, tagged, ungated, user
+from tests.support.summarizer_fakes import Scripted, assignment, numbered, summarizer_of, tagged, ungated, user
 
 LONG = tagged("word " * 600)
 
@@ -52,7 +52,7 @@ async def test_one_rate_limit_is_retried_after_the_time_it_names(autojump_clock)
 
 
 async def test_three_attempts_are_made_and_discarded_replies_are_counted(autojump_clock):
-    work = Work(gate := Gate())
+    work = JobProgress(gate := Gate())
     with pytest.raises(InputFault, match="not inside"):
         await summarizer_of(Scripted(Completion("Sure!", usage=Usage(9, 2, 3, 1)))).summarize(assignment(), work)
     assert (work.attempts, trio.current_time(), work.usage, gate.faults) == (3, 3, Usage(27, 6, 9, 3), [])
@@ -68,20 +68,20 @@ async def test_a_fault_that_will_outlast_the_job_ends_it_at_once(autojump_clock,
 async def test_the_gate_learns_of_timeouts_and_the_job_ends_after_five_minutes(autojump_clock):
     gate = Gate()
     with pytest.raises(EndpointFault, match=r"within 300 s; before that, no whole reply within 120 s"):
-        await summarizer_of(Scripted(after(999, LONG))).summarize(assignment(), Work(gate))
+        await summarizer_of(Scripted(after(999, LONG))).summarize(assignment(), JobProgress(gate))
     assert (len(gate.faults), trio.current_time()) == (2, 300)
 
 
 async def test_waiting_at_the_gate_counts_toward_the_deadline(autojump_clock):
     with pytest.raises(EndpointFault):
-        await summarizer_of(model := Scripted()).summarize(assignment(), Work(Gate(slots=0)))
+        await summarizer_of(model := Scripted()).summarize(assignment(), JobProgress(Gate(slots=0)))
     assert (model.asked, trio.current_time()) == ([], 300)
 
 
 @pytest.mark.parametrize("slots", [1, 8])
 async def test_segments_run_in_parallel_and_each_one_extends_the_deadline(autojump_clock, slots):
     model = Scripted(after(100, tagged("Notes.")))
-    await summarizer_of(model, input_tokens=2_000).summarize(assignment(numbered(60)), Work(Gate(slots)))
+    await summarizer_of(model, input_tokens=2_000).summarize(assignment(numbered(60)), JobProgress(Gate(slots)))
     assert model.kinds() == ["part"] * 5 + ["memo"]
     assert trio.current_time() == (600 if slots == 1 else 200)
 
@@ -97,14 +97,14 @@ async def test_finished_segments_are_kept_for_retries_and_for_the_backup_job(aut
     assert len(model.asked) == 5 + 2
 
     model.replies, model.asked = [tagged("Notes.")], []
-    await summarizer.summarize(assignment(numbered(61), ageing=True), Work(work.gate, segments=work.segments))
+    await summarizer.summarize(assignment(numbered(61), ageing=True), JobProgress(work.gate, segments=work.segments))
     assert model.kinds() == ["part", "part", "memo"]  # the one that failed, and the one that grew
 
 
 async def test_segments_still_at_the_gate_are_withdrawn_when_one_fails(autojump_clock):
     model = Scripted(after(1, EndpointFault("key", lasting=True)))
     with pytest.raises(EndpointFault):
-        await summarizer_of(model, input_tokens=2_000).summarize(assignment(numbered(60)), Work(Gate(slots=1)))
+        await summarizer_of(model, input_tokens=2_000).summarize(assignment(numbered(60)), JobProgress(Gate(slots=1)))
     assert trio.current_time() == 1
 
 
@@ -173,7 +173,7 @@ async def test_a_thriftier_tokenizer_is_not_taken_for_truncation(autojump_clock)
 
 async def test_a_window_too_small_for_any_request_fails_without_more_attempts(autojump_clock):
     work = ungated()
-    with pytest.raises(SummaryError, match="too long"):
+    with pytest.raises(ModelError, match="too long"):
         await summarizer_of(Scripted(with_window(100))).summarize(assignment(numbered(55)), work)
     assert work.attempts == 1
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recentd.actors.compaction.tokens import count
-from tests.support.summaries import (
+from tests.support.summarizer_fakes import (
     NOW,
     Scripted,
     assignment,

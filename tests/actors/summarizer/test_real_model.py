@@ -11,7 +11,7 @@ from recentd.actors.llm.errors import TooLong
 from recentd.protocol import Client
 from recentd.protocol.errors import SummaryFailed
 from recentd.scripts.cli.check import check_command
-from tests.support.summaries import numbered
+from tests.support.summarizer_fakes import numbered
 
 URL = os.environ.get("RECENTD_TEST_LLM_URL")
 

@@ -3,7 +3,7 @@ import pytest
 from recentd.protocol import Client
 from recentd.protocol.errors import SummaryFailed
 from recentd.scripts.fake_llm import Reply
-from tests.support.summaries import numbered
+from tests.support.summarizer_fakes import numbered
 
 
 def test_a_large_history_is_map_reduced_and_a_refused_key_is_never_shown(llm, start_daemon):

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from recentd.actors.compaction import plan
-from recentd.actors.compaction.backoff import DEAD_LETTER_REST
+from recentd.actors.compaction.backoff import DEAD_LETTER_DELAY
 from recentd.actors.supervisor import actor as supervisor
 from recentd.protocol.errors import SummaryFailed
 from recentd.storage.records import BackoffNote, Change
@@ -134,7 +134,7 @@ async def test_five_failures_make_a_dead_letter_that_survives_a_restart_and_one_
     assert [outcome for _, outcome in await rig.outcomes("ann")] == ["failed"] * 5
     await rig.restart(abrupt=True)
     await rig.say("ann", 2)
-    await rig.skip(DEAD_LETTER_REST - 100)
+    await rig.skip(DEAD_LETTER_DELAY - 100)
     status = await rig.ask("status", "ann")
     assert status.dead_letter and "refused" in status.waiting_for and not rig.model.requests
     assert rig.status().breaker.state == "closed"
@@ -146,7 +146,7 @@ async def test_a_dead_letter_is_reopened_by(rig, how):
     await make_a_dead_letter(rig)
     match how:
         case "an hour":
-            await rig.skip(DEAD_LETTER_REST)
+            await rig.skip(DEAD_LETTER_DELAY)
         case "compact":
             await rig.ask("compact", "ann")
         case "rewind":

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from recentd.scripts.bench.quality.command import quality_command
 from recentd.scripts.bench.quality.measure import sliding_window
-from tests.support.searching import call, result, small_talk, user
+from tests.support.stored_chat import call, result, small_talk, user
 
 
 def test_the_sliding_window_keeps_the_system_prompt_and_the_newest_that_fit():

@@ -9,7 +9,7 @@ from recentd.protocol import BadRequest, Client, Conflict, MemoEntry, Unavailabl
 from recentd.scripts.cli import importer
 from recentd.scripts.transcripts import Transcript
 from tests.scripts.cli.conftest import dialogue
-from tests.support.talking import history
+from tests.support.live_chats import history
 
 MEMOS = [{"covered": 0, "text": "Long ago."}, {"covered": 10, "text": ""}, {"covered": 50, "text": "Parcels went."}]
 

@@ -14,7 +14,7 @@ from recentd.scripts.cli.connect import listing
 from recentd.scripts.cli.options import FIELDS
 from recentd.scripts.cli.prune import delete_if_unchanged
 from tests.scripts.cli.conftest import COMMAND, dialogue
-from tests.support.talking import history
+from tests.support.live_chats import history
 
 DOCS = Path(__file__).parents[3] / "docs"
 

@@ -1,7 +1,7 @@
 from recentd.protocol import Context
 from recentd.scripts.cli import demo_conversation
 from tests.scripts.cli.conftest import dialogue
-from tests.support.talking import history
+from tests.support.live_chats import history
 
 
 def test_the_demo_steps_down_and_keeps_the_task_the_rule_and_every_message(recentd):

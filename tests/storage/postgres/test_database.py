@@ -89,7 +89,7 @@ def test_one_daemon_holds_a_lease_until_it_ends_or_expires(pair, postgres, postg
 def test_each_daemon_has_its_own_outage(pair):
     one, two = pair
     commit(one, BreakerNote(BreakerState(failures=2)))
-    assert (one.outage().failures, two.outage().failures) == (2, 0)
+    assert (one.breaker_state().failures, two.breaker_state().failures) == (2, 0)
 
 
 @pytest.mark.parametrize("half_sent", [False, True])

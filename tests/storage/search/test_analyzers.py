@@ -5,7 +5,7 @@ import functools
 import pytest
 
 from recentd.storage.search import terms as search_terms
-from tests.support.searching import Chat, small_talk, user
+from tests.support.stored_chat import Chat, small_talk, user
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_another_stemmer_finds_everything_and_builds_the_index_again(store, chat
         assert (chat.indexed, chat.find("university")) == (0, [1])
         assert (chat.index().indexed, chat.find("university")) == (197, [1])
     assert analyzers(store) == ({"b", "c"} if store.shared else {"c"})
-    assert store.has_index_debris()
+    assert store.index_needs_sweep()
 
 
 @pytest.mark.parametrize("url", ["postgres"], indirect=True)

@@ -8,7 +8,7 @@ import pytest
 from recentd.storage.records import Erase, IndexSweep
 from recentd.storage.search import index as search_index
 from recentd.storage.search import searcher
-from tests.support.searching import Chat, assistant, call, entry, result, small_talk, user
+from tests.support.stored_chat import Chat, assistant, call, entry, result, small_talk, user
 from tests.support.writes import commit
 
 
@@ -165,7 +165,7 @@ def test_sweeping_removes_a_deleted_index_and_no_other(store):
     doomed = Chat(store, small_talk(900), "doomed").index()
     assert postings_left(store) > alone
     commit(store, Erase(doomed.head))
-    while store.has_index_debris():
+    while store.index_needs_sweep():
         commit(store, IndexSweep())
     assert postings_left(store) == alone
     assert kept.find("zebra") == [1]

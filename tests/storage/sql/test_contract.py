@@ -54,9 +54,9 @@ def test_everything_stored_is_there_after_a_restart(opener, url):
     assert store.load("c") == Stored(
         head, 4, 100.0, True, settings, layout, memo(2), [entry(1), *entries(3, 4)], backoff
     )
-    assert store.outage() == BreakerState(3, 1.5, 2.5, "429")
+    assert store.breaker_state() == BreakerState(3, 1.5, 2.5, "429")
     store.commit([BackoffNote(head.id, None), BreakerNote(BreakerState())])
-    assert (store.load("c").backoff, store.outage()) == (None, BreakerState())
+    assert (store.load("c").backoff, store.breaker_state()) == (None, BreakerState())
 
 
 def test_reading_an_unknown_conversation_finds_nothing(store):

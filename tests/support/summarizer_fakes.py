@@ -7,12 +7,12 @@ import msgspec
 
 from recentd.actors.compaction.tokens import count
 from recentd.actors.llm.provider import Completion
-from recentd.actors.summarizer.interface import Assignment, Work
+from recentd.actors.summarizer.interface import JobProgress, SummaryInput
 from recentd.actors.summarizer.model import ModelSummarizer
 from recentd.protocol.replies import Usage
-from tests.support.searching import entry
 from tests.support.shapes import alternating, assistant
 from tests.support.shapes import user as user
+from tests.support.stored_chat import entry
 
 NOW = "2027-01-04T10:00:00Z"
 
@@ -32,7 +32,7 @@ def numbered(total, words=100):
 
 
 def assignment(messages=None, *, memo="", task="", max_tokens=500, **fields):
-    return Assignment(memo, task, entries(numbered(2) if messages is None else messages), max_tokens, NOW, **fields)
+    return SummaryInput(memo, task, entries(numbered(2) if messages is None else messages), max_tokens, NOW, **fields)
 
 
 def summarizer_of(model, input_tokens=8_000):
@@ -40,7 +40,7 @@ def summarizer_of(model, input_tokens=8_000):
 
 
 def ungated():
-    return Work(contextlib.nullcontext)
+    return JobProgress(contextlib.nullcontext)
 
 
 def tagged(text):
