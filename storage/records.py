@@ -1,13 +1,8 @@
-"""What is stored, and the writes that change it. Structs are stored as msgpack maps, so fields may be added."""
+"""What is stored. Structs are stored as msgpack maps, so fields may be added."""
 
-from enum import Enum, auto
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from msgspec import Struct
-
-from recentd.protocol.replies import JobRecord
-
-R_co = TypeVar("R_co", covariant=True)
 
 
 class Entry(Struct, frozen=True, gc=False):
@@ -149,96 +144,3 @@ class Indexed(Struct, frozen=True):
     last: int
     traits: bytes
     postings: dict[str, set[int]]  # term: the seqs that hold it
-
-
-# Writes. `Store.commit` applies a group of them in one transaction. `sql/writes` says how to add a kind.
-
-
-class Write(Struct, Generic[R_co]):
-    """The type argument is the type of its result."""
-
-
-class Lease(Enum):
-    """The right to summarise a conversation, which one daemon has at a time."""
-
-    GRANTED = auto()
-    HELD = auto()  # by another daemon; also if the conversation is gone, or a memo covers the start of a new job
-    ORPHANED = auto()  # held by a daemon that is no longer connected, so its job is not worth waiting for
-
-
-class Change(Write[Head | Receipt | None], kw_only=True):
-    """One atomic change to a conversation, applied only if `head` is still current, in the order of the fields.
-
-    Returns the new Head; or None if `head` is stale (for id 0: if the name is taken); or, with nothing changed,
-    the earlier Receipt if `receipt.key` is known.
-    """
-
-    head: Head
-    time: float  # becomes `updated` if messages are added or removed, and `created` for id 0
-    last: int
-    backlog: bool
-    source: Head | None = None  # a fork: copy its messages and memos through `last`; the result is None if it is stale
-    truncate: int | None = None  # drop messages, memos, receipts and index entries past this seq (at 0: every memo)
-    displace: bool = False  # keep the dropped messages among the displaced
-    replaced: tuple[Entry, ...] = ()  # overwritten in place; the old message joins the displaced
-    amended: tuple[Entry, ...] = ()  # overwritten in place, with the same text
-    displaced: tuple[Entry, ...] = ()  # added to the displaced, as an import brings them back
-    entries: list[Entry] = []
-    receipt: Receipt | None = None
-    settings: Settings | None = None  # None leaves it as it is
-    layout: Layout | None = None
-    memo: Memo | None = None  # becomes the newest: any memo that covers as much or more is dropped
-    job: JobRecord | None = None  # as for JobNote
-
-
-class Check(Write[Head | None]):
-    """Changes nothing. Returns `head` if it is still current, else None."""
-
-    head: Head
-
-
-class Erase(Write[Head | None]):
-    """Removes a conversation; `Store.scrub` overwrites it later. Returns `head`, or None if that is stale."""
-
-    head: Head
-
-
-class JobNote(Write[Lease]):
-    """Adds or updates a job record, of which the newest MAX_JOB_RECORDS are kept.
-
-    A running record takes or renews the conversation's lease and sets its backlog flag; any other gives the lease
-    up. Unless the lease is granted, nothing changes.
-    """
-
-    conversation: int
-    job: JobRecord
-
-
-class BackoffNote(Write[None]):
-    conversation: int
-    backoff: ConversationBackoff | None
-
-
-class BreakerNote(Write[None]):
-    breaker_state: BreakerState
-
-
-class IndexBatch(Write[bool]):
-    """Adds messages `after + 1 ..` to the search index. Returns False if they or the index have changed since."""
-
-    conversation: int
-    epoch: int  # the conversation's count of truncations and replacements when the messages were read
-    after: int
-    rows: list[tuple[int, set[str]]]  # seq and terms. The last may be only the start of a long message
-    traits: bytes  # two for each message that this batch completes
-
-
-class IndexSweep(Write[None]):
-    """Deletes some of the index entries of deleted or rewound messages."""
-
-
-AnyWrite = Change | Check | Erase | JobNote | BackoffNote | BreakerNote | IndexBatch | IndexSweep
-WriteResult = Head | Receipt | Lease | bool | None
-
-MAX_JOB_RECORDS = 100
-LEASE_SECONDS = 15.0

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Literal, Protocol
 
 from recentd.protocol.replies import JobRecord, Listing
-from recentd.storage.records import AnyWrite, BreakerState, Entry, Head, Indexed, Memo, Stored, WriteResult
+from recentd.storage.changes import AnyWrite, WriteResult
+from recentd.storage.records import BreakerState, Entry, Head, Indexed, Memo, Stored
 
 ScrubProgress = Literal["done", "more", "blocked"]
 

@@ -21,7 +21,8 @@ from recentd.protocol.errors import BadRequest, Conflict, NotFound, TooLarge
 from recentd.protocol.limits import MAX_MEMO_CHARS, MAX_PINNED_BYTES, MAX_PINS
 from recentd.protocol.policy import Policy, changed_choices, resolve_policy
 from recentd.protocol.replies import Appended, Configured, Done
-from recentd.storage.records import Change, Entry, Head, Memo, Receipt
+from recentd.storage.changes import Change
+from recentd.storage.records import Entry, Head, Memo, Receipt
 
 
 async def append(state: ConversationState, request: requests.Append, size: int) -> int:

@@ -25,7 +25,8 @@ from recentd.actors.supervisor.scheduler import Scheduler
 from recentd.protocol.errors import RecentdError, StorageFailed, SummaryFailed, Unavailable
 from recentd.protocol.replies import Compacted, EventKind, JobKind, JobOutcome, JobRecord
 from recentd.protocol.requests import Compact
-from recentd.storage.records import ConversationBackoff, JobNote, Lease, Memo
+from recentd.storage.changes import JobNote, Lease
+from recentd.storage.records import ConversationBackoff, Memo
 
 LEASE_RETRY_SECONDS = 0.5
 _LEASE_EVENTS = {

@@ -22,7 +22,8 @@ from recentd.protocol.limits import MIB
 from recentd.protocol.messages import read_packed
 from recentd.protocol.messages.unfolding import unfolded
 from recentd.protocol.replies import JobKind, JobOutcome, JobRecord
-from recentd.storage.records import Entry, Head, JobNote, Lease, Memo
+from recentd.storage.changes import JobNote, Lease
+from recentd.storage.records import Entry, Head, Memo
 
 AGEING_SECONDS = 3_600.0
 _BYTES_PER_TOKEN = 4

@@ -11,7 +11,8 @@ from recentd.actors.conversation.loading import VersionConflict
 from recentd.actors.runtime import threads
 from recentd.actors.writer.actor import Writer
 from recentd.protocol.errors import StorageFailed, Unavailable
-from recentd.storage.records import LEASE_SECONDS, Check, Head
+from recentd.storage.changes import LEASE_SECONDS, Check
+from recentd.storage.records import Head
 from recentd.storage.store import Store
 
 _ORPHAN_POLL_SECONDS = 5.0

@@ -22,18 +22,8 @@ from recentd.actors.conversation.services import Services
 from recentd.actors.runtime import clock, threads
 from recentd.protocol.errors import StorageFailed, Unavailable
 from recentd.protocol.replies import JobRecord
-from recentd.storage.records import (
-    Change,
-    Check,
-    ConversationBackoff,
-    Entry,
-    Erase,
-    Head,
-    Memo,
-    Receipt,
-    Settings,
-    Write,
-)
+from recentd.storage.changes import Change, Check, Erase, Write
+from recentd.storage.records import ConversationBackoff, Entry, Head, Memo, Receipt, Settings
 
 T = TypeVar("T")
 

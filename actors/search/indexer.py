@@ -13,7 +13,8 @@ from recentd.actors.runtime.events import log
 from recentd.actors.writer.actor import Writer
 from recentd.protocol.errors import StorageFailed, Unavailable
 from recentd.protocol.replies import Hit
-from recentd.storage.records import Entry, Head, IndexBatch, IndexSweep
+from recentd.storage.changes import IndexBatch, IndexSweep
+from recentd.storage.records import Entry, Head
 from recentd.storage.search import searcher
 from recentd.storage.store import Store
 

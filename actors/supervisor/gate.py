@@ -14,7 +14,8 @@ from recentd.actors.runtime import clock
 from recentd.actors.runtime.events import Monitor
 from recentd.actors.writer.actor import Writer
 from recentd.protocol.replies import Breaker
-from recentd.storage.records import BreakerNote, BreakerState
+from recentd.storage.changes import BreakerNote
+from recentd.storage.records import BreakerState
 
 
 @attrs.define(eq=False)

@@ -15,7 +15,8 @@ from recentd.actors.runtime import clock
 from recentd.actors.runtime.events import Monitor
 from recentd.actors.supervisor.gate import Gate
 from recentd.actors.writer.actor import Writer
-from recentd.storage.records import BackoffNote, BreakerState, ConversationBackoff, Head
+from recentd.storage.changes import BackoffNote
+from recentd.storage.records import BreakerState, ConversationBackoff, Head
 
 # More jobs than this for each request slot of the gate would spend their deadline in its queue.
 JOBS_PER_REQUEST_SLOT = 4

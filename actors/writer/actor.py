@@ -12,8 +12,8 @@ from recentd.actors.writer.recent_json import RecentJsonWriter
 from recentd.actors.writer.scrubber import Scrubber
 from recentd.protocol.errors import StorageFailed, Unavailable
 from recentd.protocol.policy import Policy
+from recentd.storage.changes import AnyWrite, Change, Erase, Write
 from recentd.storage.recent_files import RecentFiles
-from recentd.storage.records import AnyWrite, Change, Erase, Write
 from recentd.storage.store import Store
 
 R = TypeVar("R")

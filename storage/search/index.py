@@ -15,7 +15,8 @@ from hashlib import blake2s
 
 import msgspec
 
-from recentd.storage.records import IndexBatch, Indexed
+from recentd.storage.changes import IndexBatch
+from recentd.storage.records import Indexed
 from recentd.storage.search import terms as search_terms
 from recentd.storage.sql.database import Session, Transaction
 

@@ -12,7 +12,8 @@ from recentd.protocol.messages.shortening import shortened
 from recentd.protocol.messages.text import plain_text
 from recentd.protocol.replies import Hit
 from recentd.protocol.snippet import snippet
-from recentd.storage.records import Entry, IndexBatch
+from recentd.storage.changes import IndexBatch
+from recentd.storage.records import Entry
 from recentd.storage.search.query import parse_query
 from recentd.storage.search.ranking import Ranking, trait
 from recentd.storage.search.terms import date_terms, speaker_terms, text_terms

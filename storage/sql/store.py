@@ -6,19 +6,17 @@ from msgspec.msgpack import decode
 from msgspec.structs import replace
 
 from recentd.protocol.replies import JobRecord, Listing
+from recentd.storage.changes import AnyWrite, Erase, WriteResult
 from recentd.storage.records import (
-    AnyWrite,
     BreakerState,
     ConversationBackoff,
     Entry,
-    Erase,
     Head,
     Indexed,
     Layout,
     Memo,
     Settings,
     Stored,
-    WriteResult,
 )
 from recentd.storage.search import index
 from recentd.storage.sql.database import Database, xor_generation

@@ -3,7 +3,8 @@
 import msgspec
 
 from recentd.protocol.replies import JobRecord
-from recentd.storage.records import Change, Entry, Head, Settings
+from recentd.storage.changes import Change
+from recentd.storage.records import Entry, Head, Settings
 
 TIME = "2027-01-02T03:04:05+00:00"
 ALL = 1 << 40

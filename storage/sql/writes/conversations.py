@@ -4,11 +4,8 @@ import secrets
 
 from msgspec.msgpack import encode
 
-from recentd.storage.records import (
-    Change,
-    Head,
-    Receipt,
-)
+from recentd.storage.changes import Change
+from recentd.storage.records import Head, Receipt
 from recentd.storage.search import index
 from recentd.storage.sql.database import xor_generation
 from recentd.storage.sql.schema import (

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from recentd.storage.records import AnyWrite, WriteResult
+from recentd.storage.changes import AnyWrite, WriteResult
 from recentd.storage.sql.database import Transaction
 from recentd.storage.sql.identity import DaemonIdentity
 from recentd.storage.sql.writes import kinds

@@ -1,6 +1,6 @@
 """The parts of a Change that touch messages already stored: forks, rewinds and edits."""
 
-from recentd.storage.records import Change
+from recentd.storage.changes import Change
 from recentd.storage.search import index
 from recentd.storage.sql.database import Transaction
 from recentd.storage.sql.schema import MAX_N, id_range, row_id

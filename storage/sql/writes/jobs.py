@@ -3,7 +3,7 @@
 from msgspec.msgpack import encode
 
 from recentd.protocol.replies import JobRecord
-from recentd.storage.records import LEASE_SECONDS, MAX_JOB_RECORDS, BackoffNote, BreakerNote, JobNote, Lease
+from recentd.storage.changes import LEASE_SECONDS, MAX_JOB_RECORDS, BackoffNote, BreakerNote, JobNote, Lease
 from recentd.storage.sql.database import Transaction, xor_generation
 from recentd.storage.sql.schema import BACKOFF, PUT_DOCUMENT, id_range, row_id
 from recentd.storage.sql.writes.rounds import LeaseAndEpoch, Round

@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from recentd.storage.records import (
+from recentd.storage.changes import (
     AnyWrite,
     BackoffNote,
     BreakerNote,

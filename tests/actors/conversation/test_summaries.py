@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from recentd.storage.records import MAX_JOB_RECORDS
+from recentd.storage.changes import MAX_JOB_RECORDS
 from tests.simulation.invariants import check_context, check_status
 from tests.simulation.rig import simulated, unpacked
 from tests.support.summarizer_fakes import tool_round, user

@@ -4,7 +4,7 @@ import trio
 from recentd.actors.runtime import threads
 from recentd.actors.search.indexer import Indexer
 from recentd.protocol.errors import StorageFailed
-from recentd.storage.records import Erase
+from recentd.storage.changes import Erase
 from tests.support.stored_chat import Chat, small_talk, user
 from tests.support.writes import commit
 

@@ -9,7 +9,7 @@ from recentd.actors.compaction import plan
 from recentd.actors.compaction.backoff import DEAD_LETTER_DELAY
 from recentd.actors.supervisor import actor as supervisor
 from recentd.protocol.errors import SummaryFailed
-from recentd.storage.records import BackoffNote, Change
+from recentd.storage.changes import BackoffNote, Change
 from tests.simulation.fakes import MARK, Injected
 from tests.simulation.invariants import check_context
 from tests.simulation.rig import simulated, unpacked

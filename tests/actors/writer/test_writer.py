@@ -15,8 +15,9 @@ from recentd.actors.writer.actor import Writer
 from recentd.protocol.errors import StorageFailed
 from recentd.protocol.policy import Policy
 from recentd.protocol.replies import Usage
+from recentd.storage.changes import Erase, JobNote
 from recentd.storage.recent_files import RecentFiles
-from recentd.storage.records import Erase, Head, JobNote
+from recentd.storage.records import Head
 from tests.storage.sqlite.test_database import on_disk
 from tests.support.writes import change, create, entries, entry, history, job
 

@@ -10,9 +10,10 @@ import pytest
 from msgspec.structs import replace
 
 from recentd.protocol.errors import Unavailable
+from recentd.storage.changes import BreakerNote, Check, Erase, IndexBatch, JobNote, Lease
 from recentd.storage.postgres import database as backend
 from recentd.storage.postgres import session as postgres_session
-from recentd.storage.records import BreakerNote, BreakerState, Check, Erase, Head, IndexBatch, JobNote, Lease, Memo
+from recentd.storage.records import BreakerState, Head, Memo
 from recentd.storage.store import CannotOpen
 from tests.support.postgres import PASSWORD, Postgres
 from tests.support.writes import change, commit, create, entries, entry, history, job

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from recentd.storage.records import Erase, IndexSweep
+from recentd.storage.changes import Erase, IndexSweep
 from recentd.storage.search import index as search_index
 from recentd.storage.search import searcher
 from tests.support.stored_chat import Chat, assistant, call, entry, result, small_talk, user

@@ -6,21 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recentd.protocol.replies import Listing
+from recentd.storage.changes import MAX_JOB_RECORDS, BackoffNote, BreakerNote, Change, Check, Erase, JobNote, Lease
 from recentd.storage.records import (
-    MAX_JOB_RECORDS,
-    BackoffNote,
-    BreakerNote,
     BreakerState,
-    Change,
-    Check,
     ConversationBackoff,
     Entry,
-    Erase,
     Excerpt,
     Head,
-    JobNote,
     Layout,
-    Lease,
     Memo,
     Receipt,
     Settings,

@@ -14,7 +14,8 @@ from hashlib import sha256
 import pytest
 
 from recentd.protocol.limits import MIB
-from recentd.storage.records import Erase, Head, JobNote, Layout, Lease, Memo
+from recentd.storage.changes import Erase, JobNote, Lease
+from recentd.storage.records import Head, Layout, Memo
 from recentd.storage.sqlite import database as backend
 from recentd.storage.sqlite.backup import backup
 from recentd.storage.sqlite.scrub import scrub_whole
