@@ -31,6 +31,8 @@ class Config:
     llm_input_tokens: int = _option(8_000, "The largest request to send to the model.", low=1_000)
     llm_concurrency: int = _option(8, "How many model requests may run at once.", low=1, high=1_024)
     llm_timeout: float = _option(120.0, "Seconds that one model request may take.", low=0.01)
+    embed_url: str | None = _option(None, "An OpenAI-compatible embeddings URL, to search by meaning as well.")
+    embed_model: str | None = _option(None, "The embedding model's name.")
     metrics_port: int | None = _option(None, "Serve Prometheus metrics on this loopback port.", low=1, high=65_535)
     log_level: Literal["debug", "info", "warning", "error"] = _option("info", "The least severe level to log.")
     log_format: Literal["text", "json"] = _option("text", "How to write log lines.")

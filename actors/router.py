@@ -10,6 +10,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import trio
 from msgspec.structs import replace
 
 from recentd.actors.runtime import threads
@@ -58,10 +59,26 @@ class Router:
                     call.fail(error)
             case requests.Status(conversation=str(name)):
                 await self._supervisor.deliver(name, Call(request, call.size, partial(self._with_daemon_status, call)))
+            case requests.Search(conversation=str(name)):
+                await self._supervisor.deliver(name, call)
             case requests.ConversationRequest():
                 await self._supervisor.deliver(request.conversation, call)
             case _:
                 raise AssertionError("a watch has no single answer; use `subscribe`")
+
+    async def ask(self, request: requests.AnyRequest, size: int) -> object:
+        """The result. Raises RecentdError. If the caller is cancelled, the request may still take effect."""
+        answered, results = trio.Event(), []
+
+        def on_answer(_: Call, result: object) -> None:
+            results.append(result)
+            answered.set()
+
+        await self.submit(Call(request, size, on_answer))
+        await answered.wait()
+        if isinstance(results[0], RecentdError):
+            raise results[0]
+        return results[0]
 
     def subscribe(self, conversation: str | None, on_event: Callable[[replies.Event], None]) -> Callable[[], None]:
         """Passes on the events of one conversation, or of all, until the returned function is called."""

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from recentd.protocol.errors import BadRequest
-from recentd.protocol.limits import MAX_INSTRUCTION_CHARS
+from recentd.protocol.limits import MAX_INSTRUCTION_CHARS, MAX_NAME_CHARS
 
 MIN_BUDGET = 128
 MAX_BUDGET = 10_000_000
@@ -33,6 +33,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     instructions: Annotated[str, Meta(max_length=MAX_INSTRUCTION_CHARS)] = ""
     overhead: Annotated[int, Meta(ge=0, le=MAX_BUDGET)] = 0
     token_scale: Annotated[float, Meta(ge=0.25, le=8)] = 1.0
+    owner: Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARS)] | None = None
 
     def __post_init__(self) -> None:
         if not self.target < self.soft <= self.urgent:

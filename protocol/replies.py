@@ -31,6 +31,26 @@ class Appended(Struct):
     seq: int
 
 
+class Redacted(Struct):
+    count: int  # occurrences replaced in messages, displaced ones included
+
+
+class Source(Struct, frozen=True):
+    """A recalled message."""
+
+    conversation: str
+    seq: int
+
+
+class Standing(Struct, frozen=True):
+    """Where the messages stood in a past context."""
+
+    start: int  # the first verbatim message
+    covered: int  # the last one that the memo in the opening covered; those between the two were in neither
+    clipped: list[int]  # verbatim, but cut or masked
+    kept: list[int]  # before `start`, and yet shown in full: system messages, pins and the user's own words
+
+
 class ContextResult(Struct, Generic[M], omit_defaults=True):
     messages: list[M]
     tokens: int
@@ -39,6 +59,9 @@ class ContextResult(Struct, Generic[M], omit_defaults=True):
     seq: int
     cursor: str
     keep: int | None = None  # only in answer to a cursor
+    whole_tokens: int = 0  # what the whole history would count
+    recalled: list[Source] = []
+    standing: Standing | None = None  # only with `at`
 
 
 class Compacted(Struct):
@@ -71,6 +94,7 @@ class Hit(Struct):
     time: str
     text: str
     score: float
+    conversation: str = ""
 
 
 class Hits(Struct):
@@ -100,6 +124,7 @@ class JobRecord(Struct, frozen=True):
     duration: float = 0.0
     usage: Usage | None = None
     error: str | None = None
+    requests: int = 0  # to the model; one attempt can take several
 
 
 class JobList(Struct):
@@ -127,6 +152,16 @@ class Breaker(Struct):
     error: str | None
 
 
+class Savings(Struct, frozen=True):
+    """The contexts served, beside sending the whole history each time. It does not measure the answers."""
+
+    requests: int = 0
+    sent: int = 0  # tokens
+    whole: int = 0
+    bill: int = 0  # with prompt caching and the summaries, in units of one uncached input token
+    whole_bill: int = 0
+
+
 class Gauge(Struct):
     """A live conversation at a glance."""
 
@@ -137,6 +172,7 @@ class Gauge(Struct):
     fill: float  # of the room
     degraded: bool
     job: JobKind | None
+    savings: Savings = Savings()
 
 
 class ConversationStatus(Struct):
@@ -155,6 +191,7 @@ class ConversationStatus(Struct):
     waiting_for: str | None  # in words, why a wanted summary is not there yet
     failures: int
     dead_letter: bool
+    system: list[Any] | None = None  # what `system` has put in the place of another number of stored messages
 
 
 class StatusResult(Struct):
@@ -170,6 +207,7 @@ class StatusResult(Struct):
     usage: Usage
     live: list[Gauge]  # the most recently used, at most 100
     conversation: ConversationStatus | None = None
+    savings: Savings = Savings()  # since the start
 
 
 class Event(Struct, omit_defaults=True):

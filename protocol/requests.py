@@ -42,6 +42,7 @@ class Append(ConversationRequest, kw_only=True):
     times: Annotated[list[str], _BATCH] | None = None
     pin: bool = False
     input_tokens: Annotated[int, Meta(ge=0, le=10**9)] | None = None
+    last: Seq | None = None  # append only if this is still the last message (0: none), else `conflict`
     displaced: Annotated[list[Seq], _BATCH] | None = None  # store `messages` among the displaced, with these seqs
 
 
@@ -49,6 +50,7 @@ class Context(ConversationRequest, kw_only=True):
     wait: Wait | None = None
     cursor: Cursor | None = None
     query: Query | None = None
+    at: Seq | None = None  # the context that was served when this was the last message
 
 
 class Turn(Append, kw_only=True):
@@ -67,6 +69,15 @@ class Compact(ConversationRequest, kw_only=True):
     detailed: bool = False
     summary: str | None = None
     covered: Seq | None = None  # the last message that `summary` covers; 0 for a memo from before message 1
+    redo: bool = False  # write the present memo anew, from `summary` or by the model, and move the window no further
+
+
+class System(ConversationRequest, kw_only=True):
+    messages: Messages
+
+
+class Redact(ConversationRequest, kw_only=True):
+    text: Annotated[str, Meta(max_length=limits.MAX_REDACTED_CHARS)]
 
 
 class History(ConversationRequest, kw_only=True):
@@ -82,9 +93,15 @@ class Memos(ConversationRequest, kw_only=True):
     limit: Annotated[int, Meta(ge=1, le=100)] = 100
 
 
-class Search(ConversationRequest, kw_only=True):
+class Search(Request, kw_only=True):
+    conversation: Name | None = None
+    owner: Name | None = None
     query: Query
     limit: Annotated[int, Meta(ge=1, le=1_000)] = 10
+
+    def __post_init__(self) -> None:
+        if (self.conversation is None) == (self.owner is None):
+            raise ValueError("`search` takes either `conversation` or `owner`")
 
 
 class Pin(ConversationRequest, kw_only=True):
@@ -123,6 +140,7 @@ class Status(Request, kw_only=True):
 
 class List(Request, kw_only=True):
     conversation: Name | None = None  # only names that start with this
+    owner: Name | None = None
     after: Name | None = None
     limit: PageSize = 1_000
     details: bool = False
@@ -134,7 +152,7 @@ class Watch(Request, kw_only=True):
 
 AnyRequest = (
     Configure | Append | Context | Turn | Sync | Compact | History | Memos | Search | Pin | Unpin | Rewind | Fork
-    | Jobs | Close | Delete | Status | List | Watch
+    | Jobs | Close | Delete | System | Redact | Status | List | Watch
 )  # fmt: skip
 PAGED = (History, Memos, List)  # their replies can be large, and are read from the store
 

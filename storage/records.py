@@ -30,6 +30,15 @@ class Calibration(Struct, frozen=True):
     evidence: float  # how many of our tokens `scale` was estimated from
 
 
+class Redaction(Struct, frozen=True, array_like=True):
+    """Enough to recognise a redacted text when it comes again, but not the text."""
+
+    anchor: str  # its first characters
+    length: int
+    salt: bytes
+    digest: bytes
+
+
 class Settings(Struct, frozen=True, omit_defaults=True):
     """The small, durable facts of a conversation."""
 
@@ -42,6 +51,9 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     revision: int = 0  # rises when a message that was already served changes outside a step
     recalled: bool = False  # the last context held a recall block that the next will lack
     calibration: Calibration | None = None
+    prompt: tuple[Entry, ...] | None = None  # shown in place of the leading system messages, whose number differs
+    redactions: tuple[Redaction, ...] = ()
+    via_gateway: bool = False  # its client may change any message after the model's last reply
 
 
 class Identifier(Struct, frozen=True, array_like=True, gc=False):

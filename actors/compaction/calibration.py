@@ -3,6 +3,8 @@
 The estimate is `scale * ours + offset`. The offset is what the caller adds to a context, such as tool definitions.
 """
 
+from msgspec.structs import replace
+
 from recentd.protocol.policy import Policy
 from recentd.storage.records import Calibration
 
@@ -31,3 +33,9 @@ def calibrated(previous: Calibration | None, policy: Policy, ours: int, theirs: 
         if scale > _MAX_SCALE:
             return previous  # one absurd report must not leave the conversation without room
     return Calibration(scale, round(theirs - scale * ours), ours, theirs, evidence)
+
+
+def with_overhead(calibration: Calibration, change: int) -> Calibration:
+    """After the caller's overhead has changed by so many of our tokens."""
+    shift = max(round(change * calibration.scale), -calibration.offset)
+    return replace(calibration, offset=calibration.offset + shift, theirs=calibration.theirs + shift)

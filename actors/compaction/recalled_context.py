@@ -10,6 +10,7 @@ from recentd.actors.compaction.tokens import count_message
 from recentd.actors.compaction.window import Window
 from recentd.protocol.messages import read
 from recentd.protocol.messages.editing import with_context
+from recentd.protocol.replies import Source
 from recentd.storage.records import Entry
 
 _JOINING_TOKENS = 8
@@ -19,6 +20,7 @@ class RecalledContext(Struct, frozen=True):
     messages: list[bytes]
     used: int
     shared: int  # how many leading messages are the window's own
+    sources: list[Source] = []  # the messages in the block
 
 
 def recall_tokens(window: Window) -> int:
@@ -66,7 +68,7 @@ def with_recall(window: Window, found: Sequence[Entry]) -> RecalledContext | Non
     if used > window.limit:
         return None
     messages[at : at + 1] = [pack(message) for message in placed]
-    return RecalledContext(messages, used, min(at, len(window.system) + 1) if cut else at)
+    return RecalledContext(messages, used, min(at, len(window.prompt) + 1) if cut else at)
 
 
 def _furthest_cut(window: Window) -> int:

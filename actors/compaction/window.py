@@ -60,8 +60,13 @@ class Window(Struct, frozen=True, gc=False):
         return int((self.policy.budget - self.overhead) / self.scale)
 
     @property
+    def prompt(self) -> tuple[Entry, ...]:
+        """The system messages that the model gets. `system` has the stored ones, which fix the others' seqs."""
+        return self.system if self.settings.prompt is None else self.settings.prompt
+
+    @property
     def system_tokens(self) -> int:
-        return sum([entry.tokens for entry in self.system]) if self.system else 0
+        return sum([entry.tokens for entry in prompt]) if (prompt := self.prompt) else 0
 
     @property
     def used(self) -> int:
@@ -69,7 +74,7 @@ class Window(Struct, frozen=True, gc=False):
 
     @property
     def tokens(self) -> int:
-        return self.scaled(self.used) if self.last or self.layout.opening else 0
+        return self.scaled(self.used) if self.last or self.layout.opening or self.prompt else 0
 
     def scaled(self, used: int) -> int:
         return math.ceil(used * self.scale - 1e-9) + self.overhead
@@ -96,7 +101,7 @@ class Window(Struct, frozen=True, gc=False):
     @property
     def size(self) -> int:
         """In bytes."""
-        system = sum([len(entry.message) for entry in self.system]) if self.system else 0
+        system = sum([len(entry.message) for entry in prompt]) if (prompt := self.prompt) else 0
         return system + len(self.layout.opening) + self.verbatim_bytes
 
     @property
@@ -148,6 +153,12 @@ class Window(Struct, frozen=True, gc=False):
         return None
 
     @property
+    def last_reply(self) -> int:
+        """The seq of the model's newest message in the window, or 0."""
+        at = self.newest_round
+        return 0 if at is None else max(item.entry.seq for item in self.groups[at].items if item.role == "assistant")
+
+    @property
     def unread(self) -> int:
         """The index of the first group that must stay because the model has not read it; usually the newest round."""
         if (at := self.newest_round) is not None:
@@ -171,7 +182,7 @@ class Window(Struct, frozen=True, gc=False):
             tail += reversed(group.shown)
         else:
             tail += reversed(self.opening_messages)
-            tail += [entry.message for entry in reversed(self.system)]
+            tail += [entry.message for entry in reversed(self.prompt)]
         return tail[count - 1 :: -1] if count else []
 
     @property
@@ -184,7 +195,7 @@ class Window(Struct, frozen=True, gc=False):
 
     @property
     def length(self) -> int:
-        return len(self.system) + len(self.opening_messages) + self.verbatim_shown
+        return len(self.prompt) + len(self.opening_messages) + self.verbatim_shown
 
     @property
     def settled_length(self) -> int:

@@ -10,6 +10,7 @@ from recentd.actors.compaction.backoff import is_dead_letter
 from recentd.actors.compaction.tokens import REQUEST_FRAMING
 from recentd.actors.compaction.window import MIN_ROOM, Window
 from recentd.actors.conversation.compression import CompressionStatus
+from recentd.actors.conversation.recall import recalled
 from recentd.actors.conversation.state import ConversationState
 from recentd.actors.runtime import threads
 from recentd.actors.search.indexer import Indexer
@@ -52,11 +53,7 @@ def _known(window: Window, cursor: str) -> int:
 
 async def _recall(state: ConversationState, indexer: Indexer, query: str) -> recalled_context.RecalledContext | None:
     window = state.window
-    if not window.layout.opening:
-        return None  # nothing has left the window
-    before, most = recalled_context.recall_before(window), recalled_context.recall_tokens(window)
-    found = await indexer.recall(state.head, window.last, query, before, most)
-    recall = await threads.compute(window.size, partial(recalled_context.with_recall, window, found))
+    recall = await recalled(indexer, state.head, window, query)
     if recall and not window.settings.recalled:
         await state.save(replace(window, settings=replace(window.settings, recalled=True)))
     return recall

@@ -51,6 +51,8 @@ class Conversation:
     sync = blocking(AsyncConversation.sync)
     configure = blocking(AsyncConversation.configure)
     compact = blocking(AsyncConversation.compact)
+    system = blocking(AsyncConversation.system)
+    redact = blocking(AsyncConversation.redact)
     history = blocking(AsyncConversation.history)
     memos = blocking(AsyncConversation.memos)
     search = blocking(AsyncConversation.search)
@@ -98,6 +100,7 @@ class Client:
 
     status = blocking(Operations.status)
     list = blocking(Operations.list)
+    search = blocking(Operations.search)
     call = blocking(Operations.call)
 
     def conversation(self, name: str) -> Conversation:

@@ -80,6 +80,9 @@ class Context:
         self.budget = reply.budget
         self.degraded = reply.degraded
         self.seq = reply.seq
+        self.whole_tokens = reply.whole_tokens
+        self.recalled = reply.recalled
+        self.standing = reply.standing
         self._packed = cached.packed
         self._messages: list[Any] | None = None
 

@@ -25,9 +25,10 @@ _compacted = Decoder(replies.Compacted).decode
 _configured = Decoder(replies.Configured).decode
 _context = Decoder(replies.ContextResult[Raw]).decode
 _history = Decoder(replies.HistoryPage[Message]).decode
-_hits = Decoder(replies.Hits).decode
+decode_hits = Decoder(replies.Hits).decode
 _jobs = Decoder(replies.JobList).decode
 _memos = Decoder(replies.MemoPage).decode
+_redacted = Decoder(replies.Redacted).decode
 decode_status = Decoder(replies.StatusResult).decode
 
 
@@ -45,6 +46,7 @@ class AsyncConversation:
         times: Times | None = None,
         pin: bool = False,
         input_tokens: int | None = None,
+        last: int | None = None,
         wait: float | None = None,
         query: str | None = None,
     ) -> Context:
@@ -52,7 +54,7 @@ class AsyncConversation:
         cached = self._requester.cache.get(self.name)
         result = await self._requester.request(
             "turn", conversation=self.name, messages=_raw(messages), key=key, times=_iso(times), pin=pin or None,
-            input_tokens=input_tokens, wait=wait, query=query, cursor=cached.cursor,
+            input_tokens=input_tokens, last=last, wait=wait, query=query, cursor=cached.cursor,
         )  # fmt: skip
         return self._take_context(self.name, cached, result)
 
@@ -63,19 +65,27 @@ class AsyncConversation:
         times: Times | None = None,
         pin: bool = False,
         input_tokens: int | None = None,
+        last: int | None = None,
     ) -> int:
         """Stores messages (dicts, SDK objects, or lists of them), all or none, and returns the `seq` of the last.
 
         `input_tokens` is the provider's count for the last context, from which the daemon corrects its own.
+        With `last`, this raises Conflict unless that is still the last message; 0 means that there is none.
         """
         result = await self._requester.request(
             "append", conversation=self.name, messages=_raw(messages), key=key, times=_iso(times), pin=pin or None,
-            input_tokens=input_tokens,
+            input_tokens=input_tokens, last=last,
         )  # fmt: skip
         return _appended(result).seq
 
-    async def context(self, *, wait: float | None = None, query: str | None = None) -> Context:
-        """What to send to the model now. `query` adds the older messages that are most relevant to it."""
+    async def context(self, *, wait: float | None = None, query: str | None = None, at: int | None = None) -> Context:
+        """What to send to the model now. `query` adds the older messages that are most relevant to it.
+
+        With `at`, the context that was served when that seq was the last message.
+        """
+        if at is not None:
+            reply = _context(await self._ask("context", query=query, at=at))
+            return Context(reply, CachedContext().after(reply))
         cached = self._requester.cache.get(self.name)
         result = await self._ask("context", wait=wait, query=query, cursor=cached.cursor)
         return self._take_context(self.name, cached, result)
@@ -109,12 +119,25 @@ class AsyncConversation:
         detailed: bool = False,
         summary: str | None = None,
         covered: int | None = None,
+        redo: bool = False,
     ) -> Literal["merged", "moot", "nothing"]:
-        """Summarises now, or takes your own `summary` of messages `1..covered`. Returns when that is done."""
+        """Summarises now, or takes your own `summary` of messages `1..covered`. Returns when that is done.
+
+        With `redo`, the present memo is replaced by `summary` or written anew, and no more messages leave the window.
+        """
         result = await self._ask(
-            "compact", instructions=instructions, detailed=detailed, summary=summary, covered=covered
+            "compact", instructions=instructions, detailed=detailed, summary=summary, covered=covered, redo=redo or None
         )
         return _compacted(result).outcome
+
+    async def system(self, *messages: object) -> None:
+        """Replaces the leading system messages. The memo stays."""
+        await self._ask("system", messages=_raw(messages))
+
+    async def redact(self, text: str) -> int:
+        """Replaces `text` everywhere in the conversation, for good. Returns how often its messages held it."""
+        self._forget()
+        return _redacted(await self._ask("redact", text=text)).count
 
     async def history(
         self, *, after: int = 0, limit: int | None = None, displaced: bool = False
@@ -137,7 +160,7 @@ class AsyncConversation:
 
     async def search(self, query: str, *, limit: int | None = None) -> list[replies.Hit]:
         """The messages of the whole history that best match plain text."""
-        return _hits(await self._ask("search", query=query, limit=limit)).hits
+        return decode_hits(await self._ask("search", query=query, limit=limit)).hits
 
     async def run_tool(self, name: str, arguments: str | Mapping[str, object]) -> str:
         """Answers a model's call of one of `history_tools`. Bad arguments give a text that tells the model so."""

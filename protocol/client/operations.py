@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec.msgpack import Decoder
 
-from recentd.protocol.client.conversation import AsyncConversation, decode_status
+from recentd.protocol.client.conversation import AsyncConversation, decode_hits, decode_status
 from recentd.protocol.client.packing import pack_request
 from recentd.protocol.client.requester import Requester, unreachable
 from recentd.protocol.client.wire import NotSent, Wire, as_exception
 from recentd.protocol.errors import BadRequest
-from recentd.protocol.replies import Event, Names, StatusResult
+from recentd.protocol.replies import Event, Hit, Names, StatusResult
 
 _names = Decoder(Names).decode
 _plain = Decoder(dict[str, Any]).decode
@@ -29,15 +29,19 @@ class Operations:
         """The daemon's version, counters and breaker."""
         return decode_status(await self._requester.request("status"))
 
-    async def list(self, prefix: str = "") -> builtins.list[str]:
-        """The names of all conversations that start with `prefix`, in order."""
+    async def list(self, prefix: str = "", *, owner: str | None = None) -> builtins.list[str]:
+        """The names of all conversations that start with `prefix`, in order; with `owner`, only of that one's."""
         names: builtins.list[str] = []
         while True:
             after = names[-1] if names else None
-            page = _names(await self._requester.request("list", conversation=prefix or None, after=after))
+            page = _names(await self._requester.request("list", conversation=prefix or None, owner=owner, after=after))
             names += page.names
             if not page.more:
                 return names
+
+    async def search(self, query: str, *, owner: str, limit: int | None = None) -> builtins.list[Hit]:
+        """The messages of all of an owner's conversations that best match plain text."""
+        return decode_hits(await self._requester.request("search", owner=owner, query=query, limit=limit)).hits
 
     async def call(self, op: str, /, **fields: Any) -> dict[str, Any]:
         """Any request, with plain data in and out. It is retried like the others; cursors are left to the caller."""

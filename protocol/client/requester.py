@@ -22,6 +22,7 @@ _KEYED = frozenset({"append", "turn"})
 # Not `rewind` and `delete`, which would destroy what was written in between, nor `fork`, which would be refused.
 _REPEATABLE = _KEYED | {
     "configure", "context", "sync", "history", "memos", "search", "pin", "unpin", "jobs", "close", "status", "list",
+    "system", "redact",
 }  # fmt: skip
 
 
