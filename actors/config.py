@@ -17,6 +17,11 @@ def _option(default: Any, text: str, *, low: float | None = None, high: float | 
     return attrs.field(default=default, metadata={"help": text, "low": low, "high": high})
 
 
+def _secret(what: str) -> Any:
+    """It has no flag and no TOML key: it comes from its variable, or from the file that the option NAME_file names."""
+    return attrs.field(default=None, repr=False, metadata={"secret": what})
+
+
 @attrs.frozen(kw_only=True)
 class Config:
     socket: Path = _option(attrs.Factory(default_socket), "The Unix socket to listen on.")
@@ -33,8 +38,21 @@ class Config:
     llm_timeout: float = _option(120.0, "Seconds that one model request may take.", low=0.01)
     embed_url: str | None = _option(None, "An OpenAI-compatible embeddings URL, to search by meaning as well.")
     embed_model: str | None = _option(None, "The embedding model's name.")
+    http_port: int | None = _option(
+        None, "Serve the gateway and the JSON API on this port; 0 takes a free one.", low=0, high=65_535
+    )
+    http_host: str = _option("127.0.0.1", "The address for --http-port. Any but loopback needs a token.")
+    http_token_file: Path | None = _option(None, "A file that holds the HTTP token; or set RECENTD_HTTP_TOKEN.")
+    http_budget: int = _option(
+        100_000, "The gateway's default budget, tools and system prompt included.", low=MIN_BUDGET, high=MAX_BUDGET
+    )
+    http_scope: Literal["key", "single"] = _option(
+        "key", "Keep each API key's conversations apart, or take all callers as a single user whose key may change."
+    )
+    upstream_openai: str | None = _option(None, "Where the gateway sends OpenAI's API, as https://api.openai.com/v1.")
+    upstream_anthropic: str | None = _option(None, "Where it sends Anthropic's API, as https://api.anthropic.com.")
     metrics_port: int | None = _option(None, "Serve Prometheus metrics on this loopback port.", low=1, high=65_535)
     log_level: Literal["debug", "info", "warning", "error"] = _option("info", "The least severe level to log.")
     log_format: Literal["text", "json"] = _option("text", "How to write log lines.")
-    # No flag and no TOML key: it comes from RECENTD_LLM_API_KEY or `llm_api_key_file`.
-    llm_api_key: str | None = attrs.field(default=None, repr=False)
+    llm_api_key: str | None = _secret("API key")
+    http_token: str | None = _secret("HTTP token")

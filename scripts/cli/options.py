@@ -18,8 +18,8 @@ from recentd.actors.config import Config, StartupError
 T = TypeVar("T")
 
 PREFIX = "RECENTD_"
-KEY_VARIABLE = "RECENTD_LLM_API_KEY"
 FIELDS = {field.name: field for field in attrs.fields(Config) if "help" in field.metadata}
+SECRETS = {field.name: field.metadata["secret"] for field in attrs.fields(Config) if "secret" in field.metadata}
 
 
 def config_options(command: Callable[..., T]) -> Callable[..., T]:
@@ -123,20 +123,25 @@ class _Place(click.ParamType[Path]):
 def _combine(given: dict[str, Any], file: Path | None) -> Config:
     _refuse_mistyped_variables()
     config = Config(**(_read_file(file.expanduser()) if file else {}) | given)
-    key = os.environ.get(KEY_VARIABLE, "").strip()
-    if config.llm_api_key_file and (not key or "llm_api_key_file" in given):
-        key = _read_text(config.llm_api_key_file).strip()
-        if not key:
-            raise StartupError(f"{config.llm_api_key_file}: the key file is empty")
-    # An HTTP library would refuse such a header, and quote the key in its error.
-    if not (key.isascii() and key.isprintable()):
-        raise StartupError("the API key must be one line of ASCII text")
-    return attrs.evolve(config, llm_api_key=key or None)
+    secrets: dict[str, Any] = {name: _read_secret(name, config, given) for name in SECRETS}
+    return attrs.evolve(config, **secrets)
+
+
+def _read_secret(name: str, config: Config, given: dict[str, Any]) -> str | None:
+    secret, file = os.environ.get(PREFIX + name.upper(), "").strip(), getattr(config, f"{name}_file")
+    if file and (not secret or f"{name}_file" in given):
+        secret = _read_text(file).strip()
+        if not secret:
+            raise StartupError(f"{file}: the {SECRETS[name].split()[-1]} file is empty")
+    # An HTTP library would refuse such a header, and quote the secret in its error.
+    if not (secret.isascii() and secret.isprintable()):
+        raise StartupError(f"the {SECRETS[name]} must be one line of ASCII text")
+    return secret or None
 
 
 def _refuse_mistyped_variables() -> None:
     # Only near misses: container platforms set variables such as RECENTD_SERVICE_HOST by themselves.
-    known = [name.upper() for name in (*FIELDS, "config", "llm_api_key")]
+    known = [name.upper() for name in (*FIELDS, *SECRETS, "config")]
     for variable in os.environ:
         name = variable.removeprefix(PREFIX)
         if name != variable and name not in known and (near := get_close_matches(name.upper(), known, 1, 0.75)):
@@ -152,8 +157,8 @@ def _read_file(file: Path) -> dict[str, Any]:
 
 
 def _read_value(file: Path, key: str, value: object) -> Any:
-    if key == "llm_api_key":
-        raise StartupError(f"{file}: the API key does not go here; set {KEY_VARIABLE} or llm_api_key_file")
+    if key in SECRETS:
+        raise StartupError(f"{file}: the {SECRETS[key]} does not go here; set {PREFIX}{key.upper()} or {key}_file")
     if isinstance(value, dict):
         raise StartupError(f"{file}: there is no [{key}] table; every key goes at the top level")
     if key not in FIELDS:

@@ -43,6 +43,7 @@ class DaemonProcess:
         self._log = self.folder / "log"
         self._log.touch()
         self._process: subprocess.Popen[bytes] | None = None
+        self._notice: dict[str, str] = {}
 
     def __enter__(self) -> Self:
         try:
@@ -61,6 +62,11 @@ class DaemonProcess:
     @property
     def data(self) -> Path:
         return Path(self.options["data"])
+
+    @property
+    def http_url(self) -> str:
+        """Where the gateway listens, as `http://127.0.0.1:41234`. With `http_port=0` the daemon took a free port."""
+        return self._notice["X_HTTP_URL"]
 
     @property
     def pid(self) -> int:
@@ -140,8 +146,10 @@ class DaemonProcess:
         poller.register(notices, select.POLLIN)
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while self.running and time.monotonic() < deadline:
-            if poller.poll(50) and b"READY=1" in os.read(notices, 4096).split():
-                return True
+            if poller.poll(50):
+                self._notice = dict(line.split("=", 1) for line in os.read(notices, 4096).decode().splitlines())
+                if "READY" in self._notice:
+                    return True
         return False
 
 
