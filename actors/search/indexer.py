@@ -41,6 +41,9 @@ class Indexer:
         await self._prepare(head.id, last)
         return await threads.search(partial(searcher.search, self._store, head.id, last, query, limit))
 
+    async def search_owner(self, owner: str, query: str, limit: int) -> list[Hit]:
+        raise Unavailable("this daemon cannot search by owner yet")
+
     async def recall(self, head: Head, last: int, query: str, before: int, max_tokens: int) -> list[Entry]:
         await self._prepare(head.id, last)
         work = partial(searcher.recall, self._store, head.id, last, query, before, max_tokens, clip_marker)
