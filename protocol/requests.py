@@ -16,6 +16,7 @@ PageSize = Annotated[int, Meta(ge=1, le=limits.MAX_PAGE_ITEMS)]
 Query = Annotated[str, Meta(max_length=limits.MAX_QUERY_CHARS)]
 Key = Annotated[str, Meta(min_length=1, max_length=limits.MAX_KEY_CHARS)]
 Wait = Annotated[float, Meta(ge=0, le=3600)]
+InputTokens = Annotated[int, Meta(ge=0, le=10**9)]
 Id = int | Annotated[str, Meta(max_length=200)]
 Cursor = Annotated[str, Meta(max_length=200)]
 # Bounded here, before they are decoded: a byte on the wire can become sixty in memory.
@@ -41,7 +42,7 @@ class Append(ConversationRequest, kw_only=True):
     key: Key | None = None
     times: Annotated[list[str], _BATCH] | None = None
     pin: bool = False
-    input_tokens: Annotated[int, Meta(ge=0, le=10**9)] | None = None
+    input_tokens: InputTokens | None = None
     last: Seq | None = None  # append only if this is still the last message (0: none), else `conflict`
     displaced: Annotated[list[Seq], _BATCH] | None = None  # store `messages` among the displaced, with these seqs
 
@@ -62,6 +63,7 @@ class Turn(Append, kw_only=True):
 class Sync(Context, kw_only=True):
     messages: Messages
     skip: tuple[Seq, Seq] | None = None  # first and last seq left out of `messages`, vouched for by `cursor`
+    input_tokens: InputTokens | None = None
 
 
 class Compact(ConversationRequest, kw_only=True):

@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from recentd.protocol.replies import Savings
+
 
 class Entry(Struct, frozen=True, gc=False):
     seq: int
@@ -126,6 +128,20 @@ class Head(Struct, frozen=True):
     created: float = 0.0
 
 
+class Tally(Struct, frozen=True, array_like=True, gc=False):
+    """The running numbers of a conversation, written with every change."""
+
+    history_tokens: int = 0  # of all its messages after the leading system ones
+    layout_since: int = 0  # the first `last` at which the present layout held
+    prompt_since: int = 0
+    savings: Savings = Savings()
+    # The newest context that `savings` counts.
+    served_seq: int = -1
+    served_prefix: tuple[int, int] = (0, 0)
+    served_tokens: int = 0
+    served_whole: int = 0
+
+
 class Stored(Struct, frozen=True):
     """A conversation as it is loaded: its window, never its whole history."""
 
@@ -138,6 +154,7 @@ class Stored(Struct, frozen=True):
     memo: Memo | None  # the newest
     entries: list[Entry]  # in order: system messages, pins, and all from `layout.start` on that has no clip
     backoff: ConversationBackoff | None
+    tally: Tally = Tally()
 
 
 class Receipt(Struct, frozen=True):

@@ -17,7 +17,7 @@ from recentd.protocol.limits import MAX_CONTEXT_BYTES, MIB
 from recentd.protocol.messages import read_packed
 from recentd.protocol.messages.text import plain_text
 from recentd.protocol.policy import Policy
-from recentd.storage.records import ConversationBackoff, Entry, Head, Layout
+from recentd.storage.records import ConversationBackoff, Entry, Head, Layout, Tally
 from recentd.storage.store import Store
 
 _PAGE_BYTES = MIB // 4
@@ -36,6 +36,7 @@ class Loaded(Struct, frozen=True):
     updated: float
     backlog: bool
     backoff: ConversationBackoff | None
+    tally: Tally
 
 
 def load_window(store: Store, name: str, default: Policy) -> Loaded | None:
@@ -44,7 +45,9 @@ def load_window(store: Store, name: str, default: Policy) -> Loaded | None:
         with contextlib.suppress(VersionConflict):
             window = saved if saved.layout.redacted else _without_secrets(store, stored.head, saved)
             window = rebuilt(store, stored.head, window) if regained_room(window, window.space) else window
-            return Loaded(stored.head, saved, settled(window), stored.updated, stored.backlog, stored.backoff)
+            return Loaded(
+                stored.head, saved, settled(window), stored.updated, stored.backlog, stored.backoff, stored.tally
+            )
     return None
 
 
