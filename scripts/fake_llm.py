@@ -1,4 +1,4 @@
-"""A scriptable model server on loopback HTTP, speaking OpenAI chat completions and Anthropic messages.
+"""A scriptable model server on loopback HTTP, speaking chat completions, Responses and Anthropic messages.
 
     with FakeLLM() as llm:                      # serves from a background thread; give the daemon `llm.url`
         llm.script(Reply("rate_limit", retry_after=1), "cut_off")   # the next two requests
@@ -26,7 +26,16 @@ import msgspec
 from msgspec import Struct
 
 from recentd.actors.compaction.tokens import encoding
-from recentd.scripts.testing.fake_replies import Kind, Received, Reply, ToolCall, http_reply, parse_request, respond
+from recentd.scripts.testing.fake_replies import (
+    Kind,
+    Received,
+    Reply,
+    ToolCall,
+    api_of,
+    http_reply,
+    parse_request,
+    respond,
+)
 
 __all__ = ["FakeLLM", "Received", "Reply", "ToolCall"]
 
@@ -129,17 +138,20 @@ class FakeLLM:
             await asyncio.sleep(0)
 
     def _handle(self, connection: "_Connection", head: h11.Request, body: bytes) -> None:
-        path = urlsplit(head.target).path
         try:
-            if path == b"/control":
+            if urlsplit(head.target).path == b"/control":
                 self._control(msgspec.json.decode(body or b"{}", type=Control))
                 connection.send(*http_reply(200, self.counters()))
-            elif path in (b"/v1/chat/completions", b"/v1/messages") or path.startswith(b"/openai/deployments/"):
-                self._complete(connection, parse_request(self.count + 1, head, body, exact=self._record))
+            elif api := api_of(head):
+                self._complete(connection, parse_request(self.count + 1, api, head, body, exact=self._record))
             else:
-                connection.send(*http_reply(404, {"error": {"message": "no such path"}}))
+                connection.send(*http_reply(*self._answer_other(head, body)))
         except msgspec.DecodeError as error:
             connection.send(*http_reply(400, {"error": {"message": str(error)}}))
+
+    def _answer_other(self, head: h11.Request, body: bytes) -> tuple[int, object]:
+        """The status and body for a request that asks for no completion."""
+        return 404, {"error": {"message": "no such path"}}
 
     def _control(self, control: Control) -> None:
         self.default = control.default or self.default
@@ -158,12 +170,7 @@ class FakeLLM:
             if self._record:
                 self.requests.append(request)
             connection.request = request
-            if reply.hold:
-                self._held.append(lambda: connection.answer(reply))
-            elif reply.latency:
-                self._loop.call_later(reply.latency, connection.answer, reply)
-            else:
-                connection.answer(reply)
+            connection.answer(request, reply)
             self._changed.notify_all()
 
     def _choose(self, request: Received) -> Reply:
@@ -220,7 +227,7 @@ class _Connection(asyncio.Protocol):
             self.transport.close()
 
     def send(self, head: h11.Response, body: bytes) -> None:
-        self._write(head, h11.Data(body), h11.EndOfMessage())
+        self._write(head, h11.Data(b"" if self._head.method == b"HEAD" else body), h11.EndOfMessage())
 
     def _write(self, *events: h11.Event) -> None:
         self.transport.write(b"".join(self._http.send(event) or b"" for event in events))
@@ -231,29 +238,40 @@ class _Connection(asyncio.Protocol):
             if self._http.trailing_data[0]:  # the client has already sent its next request
                 asyncio.get_running_loop().call_soon(self._read_request)
 
-    def answer(self, reply: Reply) -> None:
-        if not self.request or reply.kind == "hang":
-            return
-        head, body = respond(self.request, reply)
+    def answer(self, request: Received, reply: Reply) -> None:
+        head, pieces = respond(request, reply)
+        interval = reply.interval
         if reply.kind == "trickle":
-            self._write(head)
-            self._trickle(body)
-            return
-        self._llm._finish(self, dropped=False)
-        if reply.kind == "disconnect":
-            self.transport.abort()
-        else:
-            self.send(head, body)
+            pieces, interval = [bytes([byte]) for piece in pieces for byte in piece], _TRICKLE_SECONDS
+        events: deque[h11.Event] = deque([head, *map(h11.Data, pieces)])
+        if reply.after:
+            self._write(*(events.popleft() for _ in range(min(1 + reply.after, len(events)))))
 
-    def _trickle(self, rest: bytes) -> None:
-        if not self.request:
-            return
-        if rest:
-            self._write(h11.Data(rest[:1]))
-            asyncio.get_running_loop().call_later(_TRICKLE_SECONDS, self._trickle, rest[1:])
+        def go_on() -> None:
+            if not self.request or reply.kind == "hang":
+                return
+            if reply.kind == "disconnect":
+                self._llm._finish(self, dropped=False)
+                self.transport.abort()
+            elif interval and len(events) > 1:
+                self._write(events.popleft())
+                asyncio.get_running_loop().call_later(interval, go_on)
+            else:
+                self._llm._finish(self, dropped=False)
+                self._write(*events, h11.EndOfMessage())
+
+        if reply.hold:
+            self._llm._held.append(go_on)
+        elif reply.latency:
+            asyncio.get_running_loop().call_later(reply.latency, go_on)
         else:
-            self._llm._finish(self, dropped=False)
-            self._write(h11.EndOfMessage())
+            go_on()
+
+
+def serve_until_interrupted(llm: FakeLLM) -> None:
+    with llm, contextlib.suppress(KeyboardInterrupt):
+        click.echo(llm.url)
+        threading.Event().wait()
 
 
 @click.command()
@@ -262,10 +280,7 @@ class _Connection(asyncio.Protocol):
 @click.option("--tokens", default=Reply().tokens, help="The size of a summary, where the prompt allows that much.")
 def main(port: int, latency: float, tokens: int) -> None:
     """Serves a fake model until it is interrupted, and prints its base URL."""
-    with FakeLLM(Reply(latency=latency, tokens=tokens), port=port, record=False) as llm:
-        click.echo(llm.url)
-        with contextlib.suppress(KeyboardInterrupt):
-            threading.Event().wait()
+    serve_until_interrupted(FakeLLM(Reply(latency=latency, tokens=tokens), port=port, record=False))
 
 
 if __name__ == "__main__":

@@ -191,3 +191,13 @@ def _count(value: object) -> int:
         elif field not in _LABELS:
             total += _count(inner)
     return total
+
+
+def request_faults(api: str, body: Message) -> list[str]:
+    """Why this API would refuse a whole request, whose last round may not be open."""
+    messages: Any = body.get("messages", body.get("input", []))
+    if isinstance(messages, str):
+        return []
+    found = Validator().faults([*messages, {"role": "user", "content": "."}])
+    tolerated = () if api == "anthropic" else (_NO_USER_FIRST, "is empty", "not JSON")
+    return [fault for fault in found if not fault.endswith(tolerated)]
