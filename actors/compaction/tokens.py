@@ -9,11 +9,11 @@ from importlib import resources
 import tiktoken
 
 from recentd.protocol.messages import Reading
+from recentd.protocol.messages.media import media_tokens
 
 MESSAGE_FRAMING = 4  # three separators and the role
 REQUEST_FRAMING = 3
 CALL_FRAMING = 3
-MEDIA_TOKENS = {"thumbnail": 85, "image": 1_600, "audio": 1_000, "file": 2_500}
 OPAQUE_CHARS_PER_TOKEN = 4
 FREE_LABEL_CHARS = 200  # for a message, a call, a result or a medium: the framing counts ordinary labels
 LONGEST_TOKEN = 8  # characters; few texts have longer ones, and a clip of those loses nothing of value
@@ -65,7 +65,7 @@ def count_message(reading: Reading) -> int:
     for result in reading.results:
         total += CALL_FRAMING + count(result.call_id) + count(result.text)
     for media in reading.media:
-        total += MEDIA_TOKENS[media.kind] + count(media.labels[FREE_LABEL_CHARS:])
+        total += media_tokens(media) + count(media.labels[FREE_LABEL_CHARS:])
     if reading.labels:
         total += count(" ".join(reading.labels)[FREE_LABEL_CHARS * (1 + len(reading.calls) + len(reading.results)) :])
     for text in reading.unread:

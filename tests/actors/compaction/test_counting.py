@@ -134,7 +134,7 @@ def test_no_field_hides_text_from_the_count(shape):
     for message, (field, hidden) in itertools.product(messages, hiding):
         for changed in with_field(message, field, hidden):
             with contextlib.suppress(BadRequest):
-                media = sum(tokens.MEDIA_TOKENS[each.kind] for each in read(changed).media)
+                media = sum(tokens.media_tokens(each) for each in read(changed).media)
                 assert tokens.count_message(read(changed)) - media > 400, changed
 
 
