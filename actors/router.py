@@ -5,7 +5,7 @@ It answers the requests about the daemon as a whole, and passes the others to th
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +13,7 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
+from recentd.actors.fitting.fitter import Fitter
 from recentd.actors.runtime import threads
 from recentd.actors.runtime.calls import Call
 from recentd.actors.runtime.events import Monitor
@@ -29,8 +30,10 @@ class Router:
     def __init__(self, supervisor: Supervisor, store: Store, monitor: Monitor, *, data: Path, summarizer: str) -> None:
         self.traffic = Traffic()
         self.counters = monitor.counters
+        self.fitter = Fitter(store, self.ask)
         self._supervisor = supervisor
         self._store = store
+        self._indexer = supervisor.indexer
         self._monitor = monitor
         self._data = data
         self._summarizer = summarizer
@@ -53,10 +56,9 @@ class Router:
             return
         match request := call.request:
             case requests.List():
-                try:
-                    call.answer(await self._names(request))
-                except RecentdError as error:
-                    call.fail(error)
+                await _answer(call, self._names(request))
+            case requests.Search(owner=str(owner)):
+                await _answer(call, self._search_owner(request, owner))
             case requests.Status(conversation=str(name)):
                 await self._supervisor.deliver(name, Call(request, call.size, partial(self._with_daemon_status, call)))
             case requests.Search(conversation=str(name)):
@@ -113,6 +115,7 @@ class Router:
             usage=replace(self._monitor.usage),
             live=[] if conversation else self._supervisor.gauges(_GAUGES),
             conversation=conversation,
+            savings=self._monitor.savings,
         )
 
     def _with_daemon_status(self, call: Call, _: Call, result: object) -> None:
@@ -121,7 +124,19 @@ class Router:
         call.answer(result)
 
     async def _names(self, request: requests.List) -> replies.Names:
-        read = partial(self._store.listings, request.conversation or "", request.after, request.limit + 1)
+        read = partial(
+            self._store.listings, request.conversation or "", request.after, request.limit + 1, request.owner
+        )
         found = await threads.read(read)
         page = found[: request.limit]
         return replies.Names([each.name for each in page], len(found) > len(page), page if request.details else None)
+
+    async def _search_owner(self, request: requests.Search, owner: str) -> replies.Hits:
+        return replies.Hits(await self._indexer.search_owner(owner, request.query, request.limit))
+
+
+async def _answer(call: Call, result: Awaitable[object]) -> None:
+    try:
+        call.answer(await result)
+    except RecentdError as error:
+        call.fail(error)

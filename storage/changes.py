@@ -1,18 +1,35 @@
 """The writes. `Store.commit` applies a group of them in one transaction. `sql/writes` says how to add a kind."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Generic, TypeVar
 
 from msgspec import Struct
 
 from recentd.protocol.replies import JobRecord
-from recentd.storage.records import BreakerState, ConversationBackoff, Entry, Head, Layout, Memo, Receipt, Settings
+from recentd.storage.past import Past
+from recentd.storage.records import (
+    BreakerState,
+    ConversationBackoff,
+    Entry,
+    Head,
+    Layout,
+    Memo,
+    Receipt,
+    Settings,
+    Tally,
+)
 
 R_co = TypeVar("R_co", covariant=True)
 
 
 class Write(Struct, Generic[R_co]):
     """The type argument is the type of its result."""
+
+    @property
+    def erases(self) -> bool:
+        """Whether it removes text that must leave no trace, which `Store.scrub` sees to."""
+        return False
 
 
 class Lease(Enum):
@@ -21,6 +38,15 @@ class Lease(Enum):
     GRANTED = auto()
     HELD = auto()  # by another daemon; also if the conversation is gone, or a memo covers the start of a new job
     ORPHANED = auto()  # held by a daemon that is no longer connected, so its job is not worth waiting for
+
+
+class Rewrite(Struct, frozen=True):
+    """Rows that are overwritten for good. The search index is dropped with them."""
+
+    messages: list[Entry]
+    displaced: list[tuple[int, Entry]]  # each with its place among the displaced, from 1
+    memos: list[Memo]
+    past: list[Past]
 
 
 class Change(Write[Head | Receipt | None], kw_only=True):
@@ -41,11 +67,20 @@ class Change(Write[Head | Receipt | None], kw_only=True):
     amended: tuple[Entry, ...] = ()  # overwritten in place, with the same text
     displaced: tuple[Entry, ...] = ()  # added to the displaced, as an import brings them back
     entries: list[Entry] = []
+    prefix_hashes: Sequence[bytes] = ()  # the gateway's, one for each of `entries`
+    past: Sequence[Past] = ()  # where the same kind is stored for the same `through`, that one stays
+    rewrite: Rewrite | None = None
+    tally: Tally | None = None  # None has the next load count the messages again
+    owner: str | None = None  # None leaves it as it is, and "" removes it
     receipt: Receipt | None = None
     settings: Settings | None = None  # None leaves it as it is
     layout: Layout | None = None
     memo: Memo | None = None  # becomes the newest: any memo that covers as much or more is dropped
     job: JobRecord | None = None  # as for JobNote
+
+    @property
+    def erases(self) -> bool:
+        return self.rewrite is not None
 
 
 class Check(Write[Head | None]):
@@ -59,6 +94,10 @@ class Erase(Write[Head | None]):
 
     head: Head
 
+    @property
+    def erases(self) -> bool:
+        return True
+
 
 class JobNote(Write[Lease]):
     """Adds or updates a job record, of which the newest MAX_JOB_RECORDS are kept.
@@ -69,6 +108,7 @@ class JobNote(Write[Lease]):
 
     conversation: int
     job: JobRecord
+    redo: bool = False  # it is meant to replace a memo
 
 
 class BackoffNote(Write[None]):

@@ -3,18 +3,24 @@
 A method raises StorageFailed on a disk error, and Unavailable when the database cannot be reached.
 """
 
-from collections.abc import Sequence
-from typing import Literal, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, Protocol
 
 from recentd.protocol.replies import JobRecord, Listing
 from recentd.storage.changes import AnyWrite, WriteResult
-from recentd.storage.records import BreakerState, Entry, Head, Indexed, Memo, Stored
+from recentd.storage.past import P, Past
+from recentd.storage.records import BreakerState, Entry, Head, Indexed, Memo, Receipt, Stored
 
 ScrubProgress = Literal["done", "more", "blocked"]
 
 
 class CannotOpen(Exception):
     """The store is damaged, newer than this program or out of reach. The message is one line that names it."""
+
+
+class Match(NamedTuple):
+    head: Head
+    length: int  # how many messages it shares
 
 
 class Store(Protocol):
@@ -55,10 +61,28 @@ class Store(Protocol):
     def memos(self, conversation: int, after: int, limit: int) -> list[Memo]:
         """Memos with `covered` above `after`, oldest first."""
 
+    def tokens(self, conversation: int, first: int) -> int:
+        """The sum over the messages from `first` on."""
+
+    def receipt(self, conversation: int, key: bytes) -> Receipt | None: ...
+
+    def past_part(self, conversation: int, kind: type[P], at: int) -> P | None:
+        """The replaced part of this kind that held when `at` was the last message."""
+
+    def all_past(self, conversation: int) -> Iterator[Past]: ...
+
+    def secret(self) -> bytes:
+        """Random, made with the store, and the same for every daemon. It keys the gateway's hashes."""
+
+    def longest_match(self, hashes: Sequence[bytes], name_prefix: str) -> Match | None:
+        """The conversation that has the longest of the prefixes with these hashes."""
+
+    def shared_length(self, conversation: int, hashes: Sequence[bytes]) -> int: ...
+
     def jobs(self, conversation: int, limit: int) -> list[JobRecord]:
         """Newest first. A record left running by a daemon that died reads as `interrupted`."""
 
-    def listings(self, prefix: str, after: str | None, limit: int) -> list[Listing]:
+    def listings(self, prefix: str, after: str | None, limit: int, owner: str | None = None) -> list[Listing]:
         """Conversations whose names start with `prefix`, in code point order."""
 
     def backlog(self) -> list[str]:

@@ -8,11 +8,15 @@ from functools import partial
 
 import trio
 
-from recentd.actors.conversation import commands, queries
+from recentd.actors.conversation import commands, fit, queries
 from recentd.actors.conversation.compression import Compression
 from recentd.actors.conversation.job import Report
 from recentd.actors.conversation.mailbox import Mailbox, Signal
+from recentd.actors.conversation.memos import present_memo, take_summary
 from recentd.actors.conversation.parked import ParkedCalls
+from recentd.actors.conversation.past import context_at
+from recentd.actors.conversation.prompt import replace_system
+from recentd.actors.conversation.redact import redact
 from recentd.actors.conversation.services import Services
 from recentd.actors.conversation.state import ConversationState
 from recentd.actors.conversation.sync import sync
@@ -21,6 +25,7 @@ from recentd.actors.runtime.calls import Call
 from recentd.actors.supervisor.scheduler import Scheduler
 from recentd.protocol import replies, requests
 from recentd.protocol.errors import BadRequest, Internal, RecentdError, SummaryFailed, Unavailable
+from recentd.protocol.gateway import Fit
 
 STORE_RETRY_SECONDS = 2.0
 _MESSAGE_BYTES = 400  # what a message costs in memory beside its text
@@ -99,6 +104,13 @@ class Conversation:
                 return await self._context_or_park(call, request)
             case requests.Append():
                 return replies.Appended(await commands.append(state, request, call.size))
+            case Fit():
+                early = await fit.store_history(
+                    state, services.store, services.indexer, services.default_policy, request
+                )
+                return early or await self._context_or_park(call, request)
+            case requests.Context(at=int(at)):
+                return await self._context_at(request, at)
             case requests.Sync():
                 await sync(state, services.store, request, call.size)
                 return await self._context_or_park(call, request)
@@ -108,6 +120,10 @@ class Conversation:
                 return await self._compact(call, request)
             case requests.Configure():
                 return await self._configure(request)
+            case requests.System():
+                return await replace_system(state, request, call.size)
+            case requests.Redact():
+                return await self._redact(request)
             case requests.Pin():
                 return await commands.pin(state, request)
             case requests.Unpin():
@@ -115,7 +131,7 @@ class Conversation:
             case requests.Rewind():
                 return await commands.rewind(state, request)
             case requests.Fork():
-                return await commands.fork(state, services.writer, request)
+                return await commands.fork(state, services.writer, services.indexer, request)
             case requests.History():
                 return await queries.history(state, services.store, request)
             case requests.Memos():
@@ -162,7 +178,22 @@ class Conversation:
         return await self._context(request)
 
     async def _context(self, request: queries.ContextRequest) -> object:
+        if isinstance(request, Fit):
+            return await fit.context(self._state, self._services.indexer, request)
         return await queries.context(self._state, self._services.indexer, request)
+
+    async def _context_at(self, request: requests.Context, at: int) -> object:
+        if isinstance(request, requests.Sync) or request.query or request.cursor:
+            raise BadRequest("`at` goes only with `context`, and not with `query` or `cursor`")
+        state, services = self._state, self._services
+        return await context_at(
+            services.store, state.head, state.window, state.tally, at, local=services.summarizer.local
+        )
+
+    async def _redact(self, request: requests.Redact) -> replies.Redacted:
+        result = await redact(self._state, self._services.store, self._services.default_policy, request.text)
+        self._compression.forget_partial_summaries()
+        return result
 
     @property
     def _summary_would_help(self) -> bool:
@@ -182,9 +213,11 @@ class Conversation:
         if request.summary is None:
             if request.covered is not None:
                 raise BadRequest("`covered` goes with `summary`")
+            if request.redo:
+                present_memo(self._state.window)
             self._compression.queue_compact(call, request)
             return None
-        await commands.take_summary(self._state, request.summary, request.covered)
+        await take_summary(self._state, request.summary, request.covered, redo=request.redo)
         self._scheduler.clear_failures(self._state.head)
         await self._state.write_file()
         return replies.Compacted("merged")

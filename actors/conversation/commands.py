@@ -7,33 +7,32 @@ from msgspec.msgpack import encode
 from msgspec.structs import replace
 
 from recentd.actors.compaction import plan
-from recentd.actors.compaction.calibration import calibrated
+from recentd.actors.compaction.calibration import calibrated, with_overhead
+from recentd.actors.compaction.erasure import without_redacted
 from recentd.actors.compaction.intake import admit
 from recentd.actors.compaction.opening import Pin
 from recentd.actors.compaction.rounds import Item
-from recentd.actors.compaction.tokens import count_up_to
 from recentd.actors.compaction.window import MIN_ROOM, Window
 from recentd.actors.conversation.state import ConversationState
 from recentd.actors.runtime import clock, threads
+from recentd.actors.search.indexer import Indexer
 from recentd.actors.writer.actor import Writer
 from recentd.protocol import requests
 from recentd.protocol.errors import BadRequest, Conflict, NotFound, TooLarge
-from recentd.protocol.limits import MAX_MEMO_CHARS, MAX_PINNED_BYTES, MAX_PINS
+from recentd.protocol.limits import MAX_PINNED_BYTES, MAX_PINS
 from recentd.protocol.policy import Policy, changed_choices, resolve_policy
 from recentd.protocol.replies import Appended, Configured, Done
 from recentd.storage.changes import Change
-from recentd.storage.records import Entry, Head, Memo, Receipt
+from recentd.storage.records import Entry, Head, Receipt
 
 
 async def append(state: ConversationState, request: requests.Append, size: int) -> int:
     """Returns the seq of the last message."""
-    window = state.window
-    if request.input_tokens is not None and window.last and window.fits:
-        ours = state.served.tokens if state.served else window.used
-        calibration = calibrated(window.settings.calibration, window.policy, ours, request.input_tokens)
-        corrected = replace(window, settings=replace(window.settings, calibration=calibration))
-        if corrected.space >= MIN_ROOM:  # else there would be no context, and so no later report to undo it
-            window = await state.with_room(corrected)
+    if request.last is not None and request.last != state.window.last:
+        return await _retry_or_conflict(state, request, request.last)
+    window = with_report(state, state.window, request.input_tokens)
+    if window is not state.window:
+        window = await state.with_room(window)
     if not request.messages:
         await (state.verify() if window is state.window else state.commit(window))
         return window.last
@@ -47,17 +46,36 @@ async def append(state: ConversationState, request: requests.Append, size: int) 
     return earlier.seq if earlier else window.last
 
 
+def with_report(state: ConversationState, window: Window, input_tokens: int | None) -> Window:
+    """`window`, calibrated by the provider's count for the last context."""
+    if input_tokens is None or not (state.window.last and state.window.fits):
+        return window
+    calibration = calibrated(window.settings.calibration, window.policy, state.served_tokens, input_tokens)
+    corrected = replace(window, settings=replace(window.settings, calibration=calibration))
+    return corrected if corrected.space >= MIN_ROOM else window  # or there would be no later report to undo it
+
+
+async def _retry_or_conflict(state: ConversationState, request: requests.Append, expected: int) -> int:
+    """The guard of an append has failed, which it also does for a retry of one that was stored."""
+    await state.verify()
+    receipt = _receipt(request.key, [bytes(message) for message in request.messages], 0)
+    if receipt and (earlier := await state.receipt(receipt.key)):
+        _check_retry(receipt, earlier)
+        return earlier.seq
+    raise _moved_on(state, expected)
+
+
 async def add_displaced(state: ConversationState, request: requests.Append, seqs: list[int], size: int) -> Appended:
     """`append` with `displaced`: how an import brings back the messages that `sync` displaced in another store."""
-    if isinstance(request, requests.Turn) or request.pin or request.input_tokens is not None:
-        raise BadRequest("`displaced` goes only with `append`, and not with `pin` or `input_tokens`")
+    if isinstance(request, requests.Turn) or request.pin or (request.input_tokens, request.last) != (None, None):
+        raise BadRequest("`displaced` goes only with `append`, and not with `pin`, `last` or `input_tokens`")
     if not seqs or len(seqs) != len(request.messages) or 0 in seqs:
         raise BadRequest("`displaced` must hold one seq, from 1 up, for each of one or more messages")
     window, now = state.window, clock.stamp()
 
     def checked() -> tuple[tuple[Entry, ...], Receipt | None]:
         messages = [bytes(message) for message in request.messages]
-        items = admit(messages, 1, request.times, now)
+        items = admit(without_redacted(messages, window.settings.redactions), 1, request.times, now)
         entries = tuple(replace(item.entry, seq=seq) for item, seq in zip(items, seqs, strict=True))
         return entries, _receipt(request.key, [encode(seqs), *messages], window.last)
 
@@ -72,7 +90,7 @@ def _appended(
     messages = [bytes(message) for message in request.messages]
     if request.pin:
         _check_pins(window, messages)
-    items = admit(messages, window.last + 1, request.times, now)
+    items = admit(without_redacted(messages, window.settings.redactions), window.last + 1, request.times, now)
     window = window.extended(items, pin=request.pin, served=served)
     return window, items, _receipt(request.key, messages, window.last)
 
@@ -95,8 +113,10 @@ async def configure(state: ConversationState, default: Policy, request: requests
     if choices == window.settings.choices and (state.exists or not request.policy):
         return Configured(policy)
     settings = replace(window.settings, choices=choices)
-    if (policy.token_scale, policy.overhead) != (old.token_scale, old.overhead) or window.layout.unfit:
+    if policy.token_scale != old.token_scale or window.layout.unfit:
         settings = replace(settings, calibration=None)
+    elif settings.calibration:
+        settings = replace(settings, calibration=with_overhead(settings.calibration, policy.overhead - old.overhead))
     changed = replace(window, policy=policy, settings=settings)
     reshaped = changed.limit != window.limit or policy.keep_first_user != old.keep_first_user
     if reshaped and (window.layout.start or window.layout.clips):
@@ -134,7 +154,7 @@ async def rewind(state: ConversationState, request: requests.Rewind) -> Done:
     return Done()
 
 
-async def fork(state: ConversationState, writer: Writer, request: requests.Fork) -> Done:
+async def fork(state: ConversationState, writer: Writer, indexer: Indexer, request: requests.Fork) -> Done:
     seq = _existing(state, state.window.last if request.seq is None else request.seq, lowest=0)
     window = await state.truncated(seq)
     window = await threads.compute(window.size, partial(plan.settled, window))
@@ -147,37 +167,22 @@ async def fork(state: ConversationState, writer: Writer, request: requests.Fork)
         truncate=None if seq else 0,  # as a rewind to 0 does, it drops a memo from before message 1
         settings=window.settings,
         layout=window.layout,
+        owner=window.policy.owner,
     )
-    if not await writer.commit(write):
+    if not isinstance(head := await writer.commit(write), Head):
         await state.verify()
         raise Conflict("a conversation with the name in `to` already exists")
+    indexer.note(head, seq)
     return Done()
-
-
-async def take_summary(state: ConversationState, summary: str, covered: int | None) -> None:
-    """`compact` with the caller's own summary."""
-    window = state.window
-    if covered is None:
-        if not summary.strip():
-            raise BadRequest("`summary` is blank")
-        most = window.room // 2
-        if count_up_to(summary, most) > most:
-            raise TooLarge(f"`summary` is past the limit of half the room, which is {most:,} tokens here")
-        covered = max(plan.compact_through(window), window.covered)
-    elif covered > window.last:
-        raise NotFound(f"`covered` is {covered}, but the last message is {window.last}")
-    if len(summary) > MAX_MEMO_CHARS:
-        raise TooLarge(f"`summary` is past the limit of {MAX_MEMO_CHARS:,} characters")
-    memo = Memo(covered, summary, clock.now())
-    window = replace(window, memo=memo)
-    if covered < window.layout.covered:
-        window = await state.rebuilt(window)
-    await state.commit(window, step=plan.compacted, memo=memo)
 
 
 def expect_last(state: ConversationState, seq: int | None) -> None:
     if seq is not None and state.exists and seq != state.window.last:
-        raise Conflict(f"the last message is now {state.window.last}, not {seq}", {"seq": state.window.last})
+        raise _moved_on(state, seq)
+
+
+def _moved_on(state: ConversationState, expected: int) -> Conflict:
+    return Conflict(f"the last message is now {state.window.last}, not {expected}", {"seq": state.window.last})
 
 
 def _existing(state: ConversationState, seq: int, *, lowest: int) -> int:

@@ -16,6 +16,7 @@ from recentd.actors.compaction.backoff import DEAD_LETTER_FAILURES, is_dead_lett
 from recentd.actors.compaction.job_states import JobEvent, JobState, next_state, summary_is_coming, waits_for_lease
 from recentd.actors.conversation.job import Job, Report
 from recentd.actors.conversation.loading import VersionConflict
+from recentd.actors.conversation.memos import with_memo_in_opening
 from recentd.actors.conversation.services import Services
 from recentd.actors.conversation.state import ConversationState
 from recentd.actors.llm.errors import EndpointFault
@@ -94,6 +95,9 @@ class Compression:
 
     def queue_compact(self, call: Call, request: Compact) -> None:
         self._compacts.append((call, request))
+
+    def forget_partial_summaries(self) -> None:
+        self._segments = {}  # a new one, since a job that is still running writes to the old
 
     async def start_or_cancel_job(self) -> None:
         """After every change: drops a job that no longer applies, and starts the one that is called for."""
@@ -185,13 +189,19 @@ class Compression:
 
     async def _start_compact(self, call: Call, request: Compact) -> None:
         state, window = self._state, self._state.window
-        through = plan.compact_through(window)
-        if through > window.covered and plan.has_more_than_task(window, through) and window.fits:
+        if request.redo:
+            through = window.memo.covered if window.memo else 0
+            needs_model = through > len(window.system)
+        else:
+            through = plan.compact_through(window)
+            needs_model = through > window.covered and plan.has_more_than_task(window, through)
+        if needs_model and window.fits:
             await self._stop_job(JobEvent.CANCELLED)
             instructions = "\n".join(filter(None, (window.policy.instructions, request.instructions)))
-            self._start("compact", through, instructions, request.detailed, call).access.prioritize()
+            self._start("compact", through, instructions, request.detailed, call, request.redo).access.prioritize()
             return
         ready = window.memo is not None and (window.has_newer_memo or through >= window.start) and window.fits
+        ready &= not request.redo
         try:
             if ready:
                 await state.commit(window, step=plan.compacted)
@@ -238,13 +248,21 @@ class Compression:
             await state.commit(window)  # clears the flag that an unfinished job left
         return wanted
 
-    def _start(self, kind: JobKind, through: int, instructions: str, detailed: bool, call: Call | None = None) -> Job:
+    def _start(
+        self,
+        kind: JobKind,
+        through: int,
+        instructions: str,
+        detailed: bool,
+        call: Call | None = None,
+        redo: bool = False,
+    ) -> Job:
         state = self._state
         self._move(JobEvent.START)
         self._last_id = max(self._last_id + 1, int(clock.now() * 1e6))
         self._job = job = Job(
             self._services, self._scheduler.gate, state.head, state.window, kind, through, self._last_id,
-            instructions, detailed, self._segments, call,
+            instructions, detailed, self._segments, call, redo,
         )  # fmt: skip
         state.note_job_started()
         self._services.monitor.running_jobs += 1
@@ -275,7 +293,7 @@ class Compression:
         try:
             await state.commit(
                 replace(state.window, memo=memo),
-                step=plan.compacted if steps_now else None,
+                step=with_memo_in_opening if job.redo else plan.compacted if steps_now else None,
                 memo=memo,
                 job=replace(record, range=(record.range[0], memo.covered)) if gives_way else record,
             )
@@ -339,7 +357,7 @@ class Compression:
         if event is not JobEvent.MERGED:  # that record is committed with its memo
             self._services.writer.note(("job", job.head.id, job.id), JobNote(job.head.id, record))
         monitor.running_jobs -= 1
-        monitor.usage.add(job.work.usage)
+        self._state.note_summary(job.work.usage)
         monitor.counters[f"jobs_{outcome}"] += 1
         details = {"error": error} if error else {}
         monitor.publish(kind, self._name, kind=job.kind, range=record.range, **details)

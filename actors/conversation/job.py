@@ -52,6 +52,7 @@ class Job:
     detailed: bool
     segments: dict[bytes, str]
     call: Call | None = None  # the `compact` that waits for it
+    redo: bool = False  # it starts from the first message again, and replaces the memo only at its end
 
     memo: Memo | None = attrs.field(init=False)  # what it builds on: the snapshot's, then its own last
     work: JobProgress = attrs.field(init=False)
@@ -68,10 +69,11 @@ class Job:
         self.work = JobProgress(self.access.slot, segments=self.segments)
 
     def record(self, outcome: JobOutcome = "running", error: str | None = None) -> JobRecord:
-        span = (self._next_after(self.window.memo), self.through)
+        span = (self._next_after(None if self.redo else self.window.memo), self.through)
         duration = round(trio.current_time() - self._began, 3)
         usage = replace(self.work.usage)
-        return JobRecord(self.id, self.kind, span, self._started, outcome, self.work.attempts, duration, usage, error)
+        attempts, requests = self.work.attempts, self.access.requests
+        return JobRecord(self.id, self.kind, span, self._started, outcome, attempts, duration, usage, error, requests)
 
     def crashed(self, what: str, error: Exception) -> InputFault:
         """Logs a bug, and gives it as a failure of this job. Its message may quote the conversation, so is left out."""
@@ -116,18 +118,25 @@ class Job:
     async def _summarise(self, report: Callable[[Report], Awaitable[None]]) -> Memo | Exception:
         """Batch by batch, each committed before the next, so that progress survives a restart."""
         try:
-            while (memo := await self._next_memo()).covered < self.through:
-                self._merged = trio.Event()
-                await report(Report(self, memo))
-                await self._merged.wait()
+            memo = await self._next_memo(await self._imported_memo() if self.redo else self.memo)
+            while memo.covered < self.through:
+                if not self.redo:
+                    self._merged = trio.Event()
+                    await report(Report(self, memo))
+                    await self._merged.wait()
+                memo = await self._next_memo(memo)
         except (ModelError, StorageFailed, Unavailable) as error:
             return error
         except Exception as error:
             return self.crashed("the summariser", error)
         return memo
 
-    async def _next_memo(self) -> Memo:
-        previous, window, now = self.memo, self.window, clock.now()
+    async def _imported_memo(self) -> Memo | None:
+        """A memo from before the first message, which no message can replace."""
+        return await threads.read(partial(self._services.store.memo, self.head.id, len(self.window.system)))
+
+    async def _next_memo(self, previous: Memo | None) -> Memo:
+        window, now = self.window, clock.now()
         entries = await self._batch(self._next_after(previous))
         ageing = previous is not None and now - previous.aged >= AGEING_SECONDS
         task, words = await self._task(), ""
@@ -186,4 +195,4 @@ class Job:
 
     async def _claim(self) -> Lease:
         """Stores the job's record, which also takes or renews the lease."""
-        return await self._services.writer.commit(JobNote(self.head.id, self.record()))
+        return await self._services.writer.commit(JobNote(self.head.id, self.record(), self.redo))

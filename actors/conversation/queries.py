@@ -42,6 +42,8 @@ async def context(state: ConversationState, indexer: Indexer, request: ContextRe
         window.last,
         f"{window.lineage}.{shared}",
         keep,
+        state.whole_tokens if window.length else 0,
+        recall.sources if recall else [],
     )
 
 
@@ -54,8 +56,8 @@ def _known(window: Window, cursor: str) -> int:
 async def _recall(state: ConversationState, indexer: Indexer, query: str) -> recalled_context.RecalledContext | None:
     window = state.window
     recall = await recalled(indexer, state.head, window, query)
-    if recall and not window.settings.recalled:
-        await state.save(replace(window, settings=replace(window.settings, recalled=True)))
+    if recall and not (window.settings.recalled and state.tally.served_seq == window.last):
+        await state.save(replace(window, settings=replace(window.settings, recalled=True)), recall.sources)
     return recall
 
 
@@ -118,7 +120,16 @@ async def jobs(
 def gauge(state: ConversationState, job: replies.JobKind | None) -> replies.Gauge:
     window = state.window
     fill = round(max(0.0, window.fill), 3)
-    return replies.Gauge(state.head.name, window.last, window.tokens, window.policy.budget, fill, state.degraded, job)
+    return replies.Gauge(
+        state.head.name,
+        window.last,
+        window.tokens,
+        window.policy.budget,
+        fill,
+        state.degraded,
+        job,
+        state.tally.savings,
+    )
 
 
 def status(state: ConversationState, compression: CompressionStatus) -> replies.ConversationStatus:
@@ -141,4 +152,5 @@ def status(state: ConversationState, compression: CompressionStatus) -> replies.
         waiting_for=compression.waiting_for,
         failures=compression.backoff.failures if compression.backoff else 0,
         dead_letter=is_dead_letter(compression.backoff),
+        system=None if window.settings.prompt is None else [Raw(entry.message) for entry in window.prompt],
     )

@@ -2,13 +2,15 @@
 
 import contextlib
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypedDict, TypeVar, Unpack
 
 import attrs
+from msgspec.structs import replace
 
-from recentd.actors.compaction import plan
+from recentd.actors.compaction import plan, savings
+from recentd.actors.compaction.tokens import REQUEST_FRAMING
 from recentd.actors.compaction.window import Window
 from recentd.actors.conversation.loading import (
     VersionConflict,
@@ -18,12 +20,14 @@ from recentd.actors.conversation.loading import (
     regained_room,
     truncated,
 )
+from recentd.actors.conversation.past import replaced_parts
 from recentd.actors.conversation.services import Services
 from recentd.actors.runtime import clock, threads
 from recentd.protocol.errors import StorageFailed, Unavailable
-from recentd.protocol.replies import JobRecord
-from recentd.storage.changes import Change, Check, Erase, Write
-from recentd.storage.records import ConversationBackoff, Entry, Head, Memo, Receipt, Settings
+from recentd.protocol.replies import JobRecord, Source, Usage
+from recentd.storage.changes import Change, Check, Erase, Rewrite, Write
+from recentd.storage.past import Past, PastRecall
+from recentd.storage.records import ConversationBackoff, Entry, Head, Memo, Receipt, Settings, Tally
 
 T = TypeVar("T")
 
@@ -38,6 +42,8 @@ class Edits(TypedDict, total=False):
     displaced: tuple[Entry, ...]
     entries: list[Entry]
     receipt: Receipt | None
+    prefix_hashes: Sequence[bytes]
+    rewrite: Rewrite
     memo: Memo
     job: JobRecord
 
@@ -55,6 +61,14 @@ def new_generation() -> int:
     return secrets.randbits(63)
 
 
+def _wanted_job(window: Window) -> plan.JobPlan | None:
+    """A gateway's client may change all that follows the last reply, so a memo stops short of that."""
+    wanted = plan.wanted_job(window)
+    if wanted and window.settings.via_gateway and 0 < (reply := window.last_reply) < wanted.through:
+        return replace(wanted, through=reply) if reply > window.covered else None
+    return wanted
+
+
 class ConversationState:
     def __init__(self, name: str, services: Services, restore_backoff: Callable[[ConversationBackoff], None]) -> None:
         self._services = services
@@ -63,6 +77,8 @@ class ConversationState:
         self._window = self._saved = Window(services.default_policy, Settings(new_generation()))
         self._wanted: plan.JobPlan | None = None
         self._served: Served | None = None
+        self._tally = Tally()
+        self._unserved = False  # no context has been served since the last change
         self._updated = 0.0
         self._loaded = self._in_doubt = self._in_use = self._backlog = self._changed = self._new_gap = False
 
@@ -113,8 +129,19 @@ class ConversationState:
         return self._changed
 
     @property
-    def served(self) -> Served | None:
-        return self._served
+    def tally(self) -> Tally:
+        return self._tally
+
+    @property
+    def whole_tokens(self) -> int:
+        """What the whole history would count, in the provider's tokens."""
+        window = self._window
+        return window.scaled(REQUEST_FRAMING + window.system_tokens + self._tally.history_tokens)
+
+    @property
+    def served_tokens(self) -> int:
+        """Our count of the last context. After a load, that is taken to be the window."""
+        return self._served.tokens if self._served else self._window.used
 
     @property
     def served_form(self) -> tuple[int, int] | None:
@@ -170,7 +197,8 @@ class ConversationState:
             return
         self._head, self._saved, self._updated, self._backlog = found.head, found.saved, found.updated, found.backlog
         self._in_use |= found.backlog
-        self._window, self._wanted = found.saved, plan.wanted_job(found.saved)
+        self._tally, self._unserved = found.tally, False
+        self._window, self._wanted = found.saved, _wanted_job(found.saved)
         self._new_gap = found.window.has_gap
         if found.window is not found.saved:
             await self.save(found.window)
@@ -180,12 +208,15 @@ class ConversationState:
     def _reset(self) -> None:
         self._head = Head(self._head.name)
         self._window = self._saved = Window(self._services.default_policy, Settings(new_generation()))
-        self._wanted, self._backlog = None, False
+        self._wanted, self._backlog, self._tally = None, False, Tally()
 
     # Reading the stored messages of this version, and making other windows from them.
 
     async def entries(self, first: int, last: int, *, max_bytes: int) -> list[Entry]:
         return await threads.read(partial(entries_of, self._services.store, self._head, first, last, max_bytes))
+
+    async def receipt(self, key: bytes) -> Receipt | None:
+        return await threads.read(partial(self._services.store.receipt, self._head.id, key))
 
     async def rebuilt(self, window: Window) -> Window:
         return await threads.read(partial(rebuilt, self._services.store, self._head, window))
@@ -212,19 +243,45 @@ class ConversationState:
     def note_job_started(self) -> None:
         self._backlog = True  # the job's record sets it in the store
 
-    def note_served(self, tokens: int) -> None:
-        self._served, self._new_gap = Served(tokens, self._window.prefix_version), False
-        counters = self._services.monitor.counters
-        counters["contexts"] += 1
-        counters["degraded_contexts"] += self.degraded
+    def note_served(self, used: int) -> None:
+        window, tally, monitor = self._window, self._tally, self._services.monitor
+        prefix = window.prefix_version
+        self._served, self._new_gap, self._unserved = Served(used, prefix), False, False
+        monitor.counters["contexts"] += 1
+        monitor.counters["degraded_contexts"] += self.degraded
+        if window.last and window.last != tally.served_seq:  # looking again is no second request to the model
+            sent, whole = window.scaled(used), self.whole_tokens
+            fixed = window.scaled(window.system_tokens) if tally.served_tokens else 0
+            cached = tally.served_tokens if prefix == tally.served_prefix else fixed
+            request = savings.of_request(sent, cached, whole, tally.served_whole)
+            monitor.savings = savings.added(monitor.savings, request)
+            self._tally = Tally(
+                tally.history_tokens, tally.layout_since, tally.prompt_since, savings.added(tally.savings, request),
+                window.last, prefix, sent, whole,
+            )  # fmt: skip
+
+    def note_summary(self, usage: Usage) -> None:
+        monitor = self._services.monitor
+        monitor.usage.add(usage)
+        monitor.savings = savings.with_summary(monitor.savings, usage)
+        self._tally = replace(self._tally, savings=savings.with_summary(self._tally.savings, usage))
 
     async def commit(
-        self, window: Window, *, step: Callable[[Window], Window] | None = None, **edits: Unpack[Edits]
+        self,
+        window: Window,
+        *,
+        step: Callable[[Window], Window] | None = None,
+        recalled: Sequence[Source] = (),
+        **edits: Unpack[Edits],
     ) -> Receipt | None:
         """Steps `window` if it must, stores it with `edits`, and adopts it. For a known key, gives its receipt."""
         if step or not plan.is_settled(window):
             window = await threads.compute(window.size, partial(step or plan.settled, window))
-        wanted = plan.wanted_job(window)
+        wanted = _wanted_job(window)
+        past, tally = await self._past_and_tally(window, edits)
+        if recalled:
+            past.append(Past(window.last, window.last, PastRecall(list(recalled))))
+        owner = window.policy.owner
         change = Change(
             head=self._head,
             time=clock.now(),
@@ -232,6 +289,9 @@ class ConversationState:
             backlog=self._in_use and (wanted is not None or plan.idle_through(window) is not None),
             settings=None if window.settings is self._saved.settings and self.exists else window.settings,
             layout=None if window.layout is self._saved.layout else window.layout,
+            past=past,
+            tally=tally,
+            owner=None if owner == self._saved.policy.owner else owner or "",
             **edits,
         )
         result = await self._write(change)
@@ -240,21 +300,23 @@ class ConversationState:
         before = self._window
         self._head, self._backlog, self._wanted = result, change.backlog, wanted
         self._window = self._saved = window
+        self._tally = tally
+        self._unserved |= window.last != before.last or window.layout is not before.layout
         if window.last != before.last:
             self._updated, self._changed = change.time, True
-        if change.entries or change.replaced:
+        if change.entries or change.replaced or change.rewrite:
             self._services.monitor.counters["messages"] += len(change.entries)
             self._services.indexer.note(result, window.last)
         if window.layout.mark != before.layout.mark:
             self._announce_step(before)
         return None
 
-    async def save(self, window: Window) -> None:
+    async def save(self, window: Window, recalled: Sequence[Source] = ()) -> None:
         """For a read, which goes on when the disk fails: `window` is then saved with the next change."""
         with contextlib.suppress(StorageFailed, Unavailable, VersionConflict):
-            await self.commit(window)
+            await self.commit(window, recalled=recalled)
             return
-        self._window, self._wanted = window, plan.wanted_job(window)
+        self._window, self._wanted = window, _wanted_job(window)
 
     async def write_file(self) -> None:
         """Brings recent.json up to date now."""
@@ -272,6 +334,22 @@ class ConversationState:
             raise
         self._reset()
         await writer.files.write(name)  # removes it again, in case it was written before the commit
+
+    async def _past_and_tally(self, window: Window, edits: Edits) -> tuple[list[Past], Tally]:
+        before, tally, keep = self._window, self._tally, edits.get("truncate")
+        tokens = sum([entry.tokens for entry in edits.get("entries", ()) if entry.seq > len(window.system)])
+        through = before.last - (self._unserved and window.last == before.last)
+        if keep is not None:
+            removed = partial(self._services.store.tokens, self._head.id, max(keep, len(before.system)) + 1)
+            tokens -= await threads.read(removed)
+            through = keep
+        past: list[Past] = []
+        if window.settings is not before.settings or window.layout is not before.layout:
+            past, tally = replaced_parts(before, window, tally, through)
+        if keep is not None:
+            layout_since, prompt_since = (min(since, keep + 1) for since in (tally.layout_since, tally.prompt_since))
+            tally = replace(tally, layout_since=layout_since, prompt_since=prompt_since, served_seq=-1)
+        return past, replace(tally, history_tokens=tally.history_tokens + tokens) if tokens else tally
 
     async def _write(self, write: Write[T | None]) -> T:
         self._in_doubt = True

@@ -6,10 +6,12 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
+from recentd.actors.compaction.erasure import without_redacted
 from recentd.actors.compaction.intake import admit, checked
 from recentd.actors.compaction.opening import BLOCK_START, Pin
 from recentd.actors.compaction.rounds import Item, item_of, items_of, pack, unpack
 from recentd.actors.compaction.window import Window
+from recentd.actors.conversation.commands import with_report
 from recentd.actors.conversation.loading import VersionConflict, entries_of
 from recentd.actors.conversation.state import ConversationState
 from recentd.actors.runtime import clock, threads
@@ -29,7 +31,7 @@ class Difference(Struct):
 
 
 async def sync(state: ConversationState, store: Store, request: Sync, size: int) -> None:
-    window = state.window
+    window = with_report(state, state.window, request.input_tokens)
     first_skipped, last_skipped = request.skip or (1, 0)
     if request.skip:
         if not 1 <= first_skipped <= min(last_skipped, len(request.messages) + 1):
@@ -42,24 +44,32 @@ async def sync(state: ConversationState, store: Store, request: Sync, size: int)
     in_memory = last_skipped == window.last and first_skipped <= len(window.system) + 1
     difference = await (threads.compute(size, compare) if in_memory else threads.read(compare))
     rewound = difference.keep < window.last
-    if not (rewound or difference.replaced or difference.amended or difference.added):
+    overridden = window.settings.prompt is not None  # by `system`; but the caller's list has the last word
+    if window is state.window and not (
+        rewound or overridden or difference.replaced or difference.amended or difference.added
+    ):
         return
 
     if rewound:
-        window = await state.truncated(difference.keep)
+        window = with_report(state, await state.truncated(difference.keep), request.input_tokens)
+    if overridden:
+        window = replace(window, settings=replace(window.settings, prompt=None)).revised()
     if difference.replaced or difference.amended:
         system = {entry.seq: entry for entry in (*difference.replaced, *difference.amended)}
         window = replace(window, system=tuple(system.get(entry.seq, entry) for entry in window.system)).revised()
         window = _amended(await state.with_room(window), difference.amended)
+    elif not rewound:
+        window = await state.with_room(window)
     if difference.added:
         window = await threads.compute(size, partial(window.extended, difference.added, served=state.served_form))
-    if difference.replaced:  # the replies just added were given under the old words too
+    if difference.replaced or overridden:  # the replies just added were given under the old words too
         window = window.without_thinking()
     await state.commit(
         window,
         truncate=difference.keep if rewound else None,
         displace=rewound,
         replaced=tuple(difference.replaced),
+        displaced=state.window.settings.prompt or (),
         amended=tuple(difference.amended),
         entries=[item.entry for item in difference.added],
     )
@@ -67,7 +77,7 @@ async def sync(state: ConversationState, store: Store, request: Sync, size: int)
 
 def _difference(state: ConversationState, store: Store, request: Sync, skipped: range, now: str) -> Difference:
     window = state.window
-    messages = [bytes(message) for message in request.messages]
+    messages = without_redacted([bytes(message) for message in request.messages], window.settings.redactions)
     difference = Difference(min(window.last, len(messages) + len(skipped)))
     sent = [range(1, skipped.start), range(skipped.stop, difference.keep + 1)]
     for index, stored in enumerate(entry for seqs in sent for entry in _stored(state, store, seqs)):

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from recentd.actors.runtime import clock
-from recentd.protocol.replies import Event, EventKind, Usage
+from recentd.protocol.replies import Event, EventKind, Savings, Usage
 
 log = logging.getLogger("recentd")
 
@@ -24,6 +24,7 @@ _LEVELS |= {"breaker": logging.INFO}
 @attrs.define
 class Monitor:
     counters: dict[str, int] = attrs.Factory(lambda: dict.fromkeys(COUNTERS, 0))
+    savings: Savings = attrs.Factory(Savings)
     running_jobs: int = 0
     usage: Usage = attrs.Factory(Usage)
     watchers: set[Callable[[Event], None]] = attrs.Factory(set)

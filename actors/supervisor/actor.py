@@ -35,6 +35,7 @@ class Supervisor:
             services.writer, services.monitor, request_slots, breaker, wake=self._wake, breaker_opened=self._wake_busy
         )
         self.live: OrderedDict[str, Mailbox] = OrderedDict()  # least recently used first
+        self.indexer = services.indexer
         self._services = services
         self._crashes: dict[str, deque[float]] = {}
         self._starts = 0

@@ -49,7 +49,7 @@ class Writer:
         return trio.current_time() - self._changed_at
 
     async def commit(self, write: Write[R]) -> R:
-        """What `write` gives, once it is durable and, for an Erase, scrubbed. A cancelled caller does not undo it."""
+        """What `write` gives, once it is durable and, if it erases, scrubbed. A cancelled caller does not undo it."""
         pending = _Pending(cast(AnyWrite, write))
         try:
             self._send.send_nowait(pending)
@@ -58,7 +58,7 @@ class Writer:
         await pending.done.wait()
         if pending.error:
             raise type(pending.error)(pending.error.message)
-        if pending.result and isinstance(write, Erase):
+        if pending.result and write.erases:
             await self._scrubber.wait()
         return cast(R, pending.result)
 
@@ -121,7 +121,9 @@ class Writer:
                 self._fail(group, StorageFailed(type(error).__name__), unexpected=True)
             return
         finally:
-            if Erase in map(type, writes):  # its caller may have gone, and a failed commit may have taken effect
+            if any(
+                write.erases for write in writes
+            ):  # its caller may have gone, and a failed commit may have taken effect
                 self._scrubber.wake()
         self._monitor.counters["commits"] += 1
         now = trio.current_time()

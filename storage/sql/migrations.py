@@ -71,7 +71,9 @@ def _format_1(dialect: Dialect) -> list[str]:
 def _format_2(dialect: Dialect) -> list[str]:
     if dialect.postgres:
         own = ["ALTER TABLE format ADD COLUMN server_start bigint"]
+        random_hex = "md5(gen_random_uuid()::text) || md5(gen_random_uuid()::text)"
     else:
+        random_hex = "hex(randomblob(32))"
         own = [
             f"CREATE TABLE scrub_due ({dialect.id_column})",
             "INSERT INTO scrub_due SELECT 1 FROM ids WHERE used > 0",  # format 1 could leave deleted text behind
@@ -87,6 +89,15 @@ def _format_2(dialect: Dialect) -> list[str]:
             {dialect.id_column}, conversation bigint NOT NULL, first bigint NOT NULL, last bigint NOT NULL,
             postings bigint NOT NULL, secret bytea NOT NULL, traits bytea NOT NULL, analyzer text NOT NULL)""",
         "CREATE INDEX search_spans_in_order ON search_spans (conversation, analyzer, id)",
+        "ALTER TABLE conversations ADD COLUMN tally bytea NOT NULL DEFAULT ''",
+        f"CREATE TABLE owners ({dialect.id_column}, owner bytea NOT NULL)",
+        "CREATE INDEX owners_by_owner ON owners (owner, id)",
+        """CREATE TABLE past (
+            conversation bigint, kind bigint, through bigint, since bigint NOT NULL, body bytea NOT NULL,
+            PRIMARY KEY (conversation, kind, through))""",
+        f"CREATE TABLE prefixes ({dialect.id_column}, hash bytea NOT NULL)",
+        "CREATE INDEX prefixes_by_hash ON prefixes (hash, id)",
+        f"CREATE TABLE secret AS SELECT {random_hex} AS hex",
     ]
 
 

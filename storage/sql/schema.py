@@ -19,6 +19,10 @@ def id_range(conversation: int, first: int = 0, last: int = MAX_N) -> tuple[int,
     return row_id(conversation, first), row_id(conversation, last)
 
 
+def owner_column(owner: str) -> bytes:
+    return sha256(owner.encode()).digest()
+
+
 def name_columns(name: str) -> tuple[bytes, bytes, bytes]:
     """`stem`, `rest` and `digest`. UTF-8 bytes may hold NUL, and sort by code point whatever the locale."""
     encoded = name.encode()

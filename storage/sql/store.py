@@ -1,12 +1,14 @@
 """The store, for both databases: its reads are here and its writes in `writes`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import cast
 
 from msgspec.msgpack import decode
 from msgspec.structs import replace
 
 from recentd.protocol.replies import JobRecord, Listing
-from recentd.storage.changes import AnyWrite, Erase, WriteResult
+from recentd.storage.changes import AnyWrite, WriteResult
+from recentd.storage.past import P, Past, kind_of, unpacked
 from recentd.storage.records import (
     BreakerState,
     ConversationBackoff,
@@ -15,18 +17,21 @@ from recentd.storage.records import (
     Indexed,
     Layout,
     Memo,
+    Receipt,
     Settings,
     Stored,
+    Tally,
 )
 from recentd.storage.search import index
-from recentd.storage.sql.database import Database, xor_generation
+from recentd.storage.sql import prefixes
+from recentd.storage.sql.database import Database, Session, xor_generation
 from recentd.storage.sql.identity import DaemonIdentity
-from recentd.storage.sql.schema import BACKOFF, LAYOUT, MAX_N, SETTINGS, id_range, name_columns, row_id
+from recentd.storage.sql.schema import BACKOFF, LAYOUT, MAX_N, SETTINGS, id_range, name_columns, owner_column, row_id
 from recentd.storage.sql.writes.group import apply_group
-from recentd.storage.store import ScrubProgress
+from recentd.storage.store import Match, ScrubProgress
 
 _LOAD = f"""
-    SELECT c.id, row_version, created, last, updated, backlog,
+    SELECT c.id, row_version, created, last, updated, backlog, tally,
         (SELECT body FROM documents WHERE id = (c.id << 32) + {SETTINGS}),
         (SELECT body FROM documents WHERE id = (c.id << 32) + {LAYOUT}),
         (SELECT body FROM documents WHERE id = (c.id << 32) + {BACKOFF}),
@@ -52,6 +57,13 @@ _LISTINGS = """
     SELECT stem, rest, last, created, updated, backlog FROM names n CROSS JOIN conversations c
     WHERE c.id = n.id AND stem BETWEEN ? AND ? AND (stem, rest) >= (?, ?) AND (stem, rest) < (?, ?)
     ORDER BY stem, rest LIMIT ?"""
+_OWNED_LISTINGS = """
+    WITH owned AS (
+        SELECT stem, rest, last, created, updated, backlog FROM owners o CROSS JOIN names n CROSS JOIN conversations c
+        WHERE owner = ? AND n.id = o.id AND c.id = o.id)
+    SELECT * FROM owned WHERE (stem, rest) >= (?, ?) AND (stem, rest) < (?, ?) ORDER BY stem, rest LIMIT ?"""
+_PAST = "SELECT kind, through, since, body FROM past WHERE conversation = ? AND {} ORDER BY kind, through LIMIT {}"
+_PAST_PAGE = 20
 
 
 class SqlStore:
@@ -68,7 +80,7 @@ class SqlStore:
         return self._database.address
 
     def commit(self, writes: Sequence[AnyWrite]) -> list[WriteResult]:
-        with self._database.write(erasing=Erase in map(type, writes)) as transaction:
+        with self._database.write(erasing=any(write.erases for write in writes)) as transaction:
             return apply_group(transaction, self._identity, writes)
 
     def scrub(self) -> ScrubProgress:
@@ -80,10 +92,15 @@ class SqlStore:
             found = list(session.execute(_LOAD, stem, digest))
             if not found:
                 return None
-            conversation, version, created, last, updated, backlog, settings, layout, backoff, memo = found[0]
+            conversation, version, created, last, updated, backlog, tally, settings, layout, backoff, memo = found[0]
             settings = decode(settings, type=Settings) if settings else Settings(generation=0)
             layout = decode(layout, type=Layout) if layout else Layout()
             backoff = decode(backoff, type=ConversationBackoff | None) if backoff else None
+            if tally:
+                tally = decode(tally, type=Tally)
+            else:  # a fork, or a conversation of format 1, whose earlier layouts and prompts are not known
+                since = last if layout.start or layout.clips else 0
+                tally = Tally(_tokens(session, conversation, settings.system + 1), layout_since=since)
             rows = session.batch(
                 _MESSAGE_RANGES, [id_range(conversation, *seqs) for seqs in _window_ranges(settings, layout)]
             )
@@ -97,6 +114,7 @@ class SqlStore:
             memo=decode(memo, type=Memo) if memo else None,
             entries=[Entry(*row) for row in sorted(rows)],
             backoff=backoff and xor_generation(backoff, session),
+            tally=tally,
         )
 
     def head(self, name: str) -> Head | None:
@@ -132,6 +150,43 @@ class SqlStore:
         sql = "SELECT body FROM memos WHERE id BETWEEN ? AND ? ORDER BY id LIMIT ?"
         return [decode(body, type=Memo) for body in self._bodies(sql, *id_range(conversation, after + 1), limit)]
 
+    def tokens(self, conversation: int, first: int) -> int:
+        with self._database.read() as session:
+            return _tokens(session, conversation, first)
+
+    def receipt(self, conversation: int, key: bytes) -> Receipt | None:
+        sql = "SELECT key, content, seq FROM receipts WHERE conversation = ? AND key = ?"
+        with self._database.read() as session:
+            return next((Receipt(*row) for row in session.execute(sql, conversation, key)), None)
+
+    def past_part(self, conversation: int, kind: type[P], at: int) -> P | None:
+        with self._database.read() as session:
+            rows = list(session.execute(_PAST.format("kind = ? AND through >= ?", 1), conversation, kind_of(kind), at))
+        return next((cast(P, unpacked(body)) for _, _, since, body in rows if since <= at), None)
+
+    def all_past(self, conversation: int) -> Iterator[Past]:
+        sql, after = _PAST.format("(kind, through) > (?, ?)", _PAST_PAGE), (0, 0)
+        while True:
+            with self._database.read() as session:
+                rows = list(session.execute(sql, conversation, *after))
+            if not rows:
+                return
+            yield from (Past(since, through, unpacked(body)) for _, through, since, body in rows)
+            after = rows[-1][:2]
+
+    def secret(self) -> bytes:
+        with self._database.read() as session:
+            [(text,)] = session.execute("SELECT hex FROM secret")
+        return bytes.fromhex(text)
+
+    def longest_match(self, hashes: Sequence[bytes], name_prefix: str) -> Match | None:
+        with self._database.read(snapshot=True) as session:
+            return prefixes.longest_match(session, hashes, name_prefix)
+
+    def shared_length(self, conversation: int, hashes: Sequence[bytes]) -> int:
+        with self._database.read() as session:
+            return prefixes.shared_length(session, hashes, id_range(conversation))
+
     def jobs(self, conversation: int, limit: int) -> list[JobRecord]:
         sql = f"""
             SELECT body, j.id = c.lease_job AND {self._identity.lease_active_sql} FROM conversations c CROSS JOIN jobs j
@@ -140,13 +195,16 @@ class SqlStore:
             rows = [(decode(body, type=JobRecord), live) for body, live in session.execute(sql, conversation, limit)]
         return [job if live or job.outcome != "running" else replace(job, outcome="interrupted") for job, live in rows]
 
-    def listings(self, prefix: str, after: str | None, limit: int) -> list[Listing]:
+    def listings(self, prefix: str, after: str | None, limit: int, owner: str | None = None) -> list[Listing]:
         # Adding NUL gives the first name after `after`. The byte FF sorts after all UTF-8.
         low = name_columns(prefix if after is None else max(prefix, after + "\0"))[:2]
         stem, rest, _ = name_columns(prefix)
         high = (stem, rest + b"\xff") if rest else (stem + b"\xff", b"")
         with self._database.read() as session:
-            rows = session.execute(_LISTINGS, low[0], high[0], *low, *high, limit)
+            if owner is None:
+                rows = session.execute(_LISTINGS, low[0], high[0], *low, *high, limit)
+            else:
+                rows = session.execute(_OWNED_LISTINGS, owner_column(owner), *low, *high, limit)
         return [
             Listing((stem + rest).decode(), last, created, updated, bool(backlog))
             for stem, rest, last, created, updated, backlog in rows
@@ -190,6 +248,12 @@ class SqlStore:
     def _bodies(self, sql: str, *parameters: object) -> list[bytes]:
         with self._database.read() as session:
             return [row[0] for row in session.execute(sql, *parameters)]
+
+
+def _tokens(session: Session, conversation: int, first: int) -> int:
+    sql = "SELECT CAST(coalesce(sum(tokens), 0) AS bigint) FROM messages WHERE id BETWEEN ? AND ?"
+    [(tokens,)] = session.execute(sql, *id_range(conversation, first))
+    return int(tokens)
 
 
 def _window_ranges(settings: Settings, layout: Layout) -> list[tuple[int, int]]:

@@ -5,6 +5,7 @@ import secrets
 from msgspec.msgpack import encode
 
 from recentd.storage.changes import Change
+from recentd.storage.past import kind_of, packed
 from recentd.storage.records import Head, Receipt
 from recentd.storage.search import index
 from recentd.storage.sql.database import xor_generation
@@ -15,20 +16,26 @@ from recentd.storage.sql.schema import (
     SETTINGS,
     id_range,
     name_columns,
+    owner_column,
 )
-from recentd.storage.sql.writes.history import rewrite_history
+from recentd.storage.sql.writes.history import rewrite_history, rewrite_rows
 from recentd.storage.sql.writes.jobs import record_job
 from recentd.storage.sql.writes.rounds import Round
 
 _ADD_NAME = "INSERT INTO names ROWS(bigint, bytea, bytea, bytea, float8)"
-_ADD_HEAD = (
-    "INSERT INTO conversations (id, row_version, last, updated, backlog) ROWS(bigint, bigint, bigint, float8, bigint)"
-)
+_ADD_HEAD = """
+    INSERT INTO conversations (id, row_version, last, updated, backlog, tally)
+    ROWS(bigint, bigint, bigint, float8, bigint, bytea)"""
 _ADVANCE_HEAD = """
-    WITH v(id, version, last, touched, time, backlog) AS (ROWS(bigint, bigint, bigint, bigint, float8, bigint))
-    UPDATE conversations AS c SET row_version = v.version, last = v.last, backlog = v.backlog,
+    WITH v(id, version, last, touched, time, backlog, tally) AS (
+        ROWS(bigint, bigint, bigint, bigint, float8, bigint, bytea))
+    UPDATE conversations AS c SET row_version = v.version, last = v.last, backlog = v.backlog, tally = v.tally,
         updated = CASE WHEN v.touched = 1 THEN v.time ELSE updated END
     FROM v WHERE c.id = v.id"""
+_ADD_PREFIX = "INSERT INTO prefixes ROWS(bigint, bytea)"
+_ADD_PAST = "INSERT INTO past ROWS(bigint, bigint, bigint, bigint, bytea) ON CONFLICT DO NOTHING"
+_PUT_OWNER = "INSERT INTO owners ROWS(bigint, bytea) ON CONFLICT (id) DO UPDATE SET owner = excluded.owner"
+_DROP_OWNER = "DELETE FROM owners WHERE id IN (ROWS(bigint))"
 _ADD_MESSAGE = "INSERT INTO messages ROWS(bigint, text, bigint, bytea)"
 _ADD_RECEIPT = "INSERT INTO receipts ROWS(bigint, bytea, bytea, bigint)"
 _DROP_RANGE = """
@@ -36,11 +43,13 @@ _DROP_RANGE = """
     DELETE FROM {table} WHERE id IN (SELECT t.id FROM v CROSS JOIN {table} t WHERE t.id BETWEEN v.low AND v.high)"""
 _DROP_MEMOS = _DROP_RANGE.format(table="memos")
 _ADD_MEMO = "INSERT INTO memos ROWS(bigint, bytea)"
-_ERASE_BY_RANGE = [_DROP_RANGE.format(table=table) for table in RANGE_TABLES]
+_ERASE_BY_RANGE = [_DROP_RANGE.format(table=table) for table in (*RANGE_TABLES, "prefixes")]
 _ERASE_BY_ID = [
     *index.ERASE_STATEMENTS,
     "DELETE FROM receipts WHERE conversation IN (ROWS(bigint))",
     "DELETE FROM jobs WHERE conversation IN (ROWS(bigint))",
+    "DELETE FROM past WHERE conversation IN (ROWS(bigint))",
+    _DROP_OWNER,
     "DELETE FROM names WHERE id IN (ROWS(bigint))",
     "DELETE FROM conversations WHERE id IN (ROWS(bigint))",
 ]
@@ -55,21 +64,32 @@ def apply_change(round_: Round, change: Change) -> Head | Receipt | None:
 
     version = secrets.randbits(63)
     stored_version = version ^ round_.transaction.server_start
+    tally = encode(change.tally) if change.tally else b""
     if head.id:
         head = Head(head.name, head.id, version, head.created)
         touched = bool(change.entries) or change.truncate is not None
         round_.queue(
-            _ADVANCE_HEAD, (head.id, stored_version, change.last, int(touched), change.time, int(change.backlog))
+            _ADVANCE_HEAD, (head.id, stored_version, change.last, int(touched), change.time, int(change.backlog), tally)
         )
     else:
         head = Head(head.name, next(round_.new_ids), version, change.time)
         round_.queue(_ADD_NAME, (head.id, *name_columns(head.name), change.time))
-        round_.queue(_ADD_HEAD, (head.id, stored_version, change.last, change.time, int(change.backlog)))
+        round_.queue(_ADD_HEAD, (head.id, stored_version, change.last, change.time, int(change.backlog), tally))
     if change.source or change.truncate is not None or change.replaced or change.amended or change.displaced:
         rewrite_history(round_.transaction, head.id, change)
+    if change.rewrite:
+        rewrite_rows(round_.transaction, head.id, change.rewrite)
 
     base = head.id << 32
     round_.queue(_ADD_MESSAGE, *[(base | e.seq, e.time, e.tokens, e.message) for e in change.entries])
+    if change.prefix_hashes:
+        round_.queue(_ADD_PREFIX, *zip([base | e.seq for e in change.entries], change.prefix_hashes, strict=True))
+    for past in change.past:
+        round_.queue(_ADD_PAST, (head.id, kind_of(type(past.part)), past.through, past.since, packed(past.part)))
+    if change.owner:
+        round_.queue(_PUT_OWNER, (head.id, owner_column(change.owner)))
+    elif change.owner is not None:
+        round_.queue(_DROP_OWNER, (head.id,))
     if change.receipt:
         round_.queue(_ADD_RECEIPT, (head.id, change.receipt.key, change.receipt.content, change.receipt.seq))
     if change.settings:

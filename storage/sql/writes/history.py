@@ -1,6 +1,9 @@
-"""The parts of a Change that touch messages already stored: forks, rewinds and edits."""
+"""The parts of a Change that touch messages already stored: forks, rewinds, edits and redactions."""
 
-from recentd.storage.changes import Change
+from msgspec.msgpack import encode
+
+from recentd.storage.changes import Change, Rewrite
+from recentd.storage.past import kind_of, packed
 from recentd.storage.search import index
 from recentd.storage.sql.database import Transaction
 from recentd.storage.sql.schema import MAX_N, id_range, row_id
@@ -10,6 +13,10 @@ _DISPLACE = f"""
     SELECT coalesce((SELECT max(id) FROM displaced WHERE id BETWEEN ? AND ?), ?) + row_number() OVER (ORDER BY id),
         id & {MAX_N}, time, tokens, message
     FROM messages WHERE id BETWEEN ? AND ?"""
+_NEXT_EPOCH = "UPDATE conversations SET epoch = epoch + 1 WHERE id = ?"
+_OVERWRITE_MESSAGES = """
+    WITH v(id, tokens, message) AS (ROWS(bigint, bigint, bytea))
+    UPDATE {table} AS t SET tokens = v.tokens, message = v.message FROM v WHERE t.id = v.id"""
 
 
 def rewrite_history(transaction: Transaction, conversation: int, change: Change) -> None:
@@ -22,7 +29,7 @@ def rewrite_history(transaction: Transaction, conversation: int, change: Change)
     if change.source:
         shift = row_id(conversation, 0) - row_id(change.source.id, 0)
         copied = id_range(change.source.id, 0, change.last)
-        for table, columns in ("messages", "time, tokens, message"), ("memos", "body"):
+        for table, columns in ("messages", "time, tokens, message"), ("memos", "body"), ("prefixes", "hash"):
             execute(
                 f"INSERT INTO {table} SELECT id + ?, {columns} FROM {table} WHERE id BETWEEN ? AND ?",
                 shift,
@@ -38,6 +45,9 @@ def rewrite_history(transaction: Transaction, conversation: int, change: Change)
             displace(keep + 1, MAX_N)
         execute("DELETE FROM messages WHERE id BETWEEN ? AND ?", *id_range(conversation, keep + 1))
         execute("DELETE FROM memos WHERE id BETWEEN ? AND ?", *id_range(conversation, keep + 1 if keep else 0))
+        execute("DELETE FROM prefixes WHERE id BETWEEN ? AND ?", *id_range(conversation, keep + 1))
+        execute("DELETE FROM past WHERE conversation = ? AND since > ?", conversation, keep or -1)
+        execute("UPDATE past SET through = ? WHERE conversation = ? AND through > ?", keep, conversation, keep)
         execute("DELETE FROM receipts WHERE conversation = ? AND seq > ?", conversation, keep)
     if change.replaced:
         index.replace(transaction, conversation, [entry.seq for entry in change.replaced])
@@ -54,4 +64,20 @@ def rewrite_history(transaction: Transaction, conversation: int, change: Change)
         rows = [(row, entry.seq, entry.time, entry.tokens, entry.message) for row, entry in numbered]
         transaction.batch("INSERT INTO displaced ROWS(bigint, bigint, text, bigint, bytea)", rows)
     if keep is not None or change.replaced:
-        execute("UPDATE conversations SET epoch = epoch + 1 WHERE id = ?", conversation)
+        execute(_NEXT_EPOCH, conversation)
+
+
+def rewrite_rows(transaction: Transaction, conversation: int, rewrite: Rewrite) -> None:
+    messages = [(entry.seq, entry) for entry in rewrite.messages]
+    for table, numbered in ("messages", messages), ("displaced", rewrite.displaced):
+        rows = [(row_id(conversation, n), entry.tokens, entry.message) for n, entry in numbered]
+        transaction.batch(_OVERWRITE_MESSAGES.format(table=table), rows)
+    for memo in rewrite.memos:
+        transaction.execute("UPDATE memos SET body = ? WHERE id = ?", encode(memo), row_id(conversation, memo.covered))
+    for past in rewrite.past:
+        transaction.execute(
+            "UPDATE past SET body = ? WHERE conversation = ? AND kind = ? AND through = ?",
+            *(packed(past.part), conversation, kind_of(type(past.part)), past.through),
+        )
+    index.truncate(transaction, conversation, 0)
+    transaction.execute(_NEXT_EPOCH, conversation)

@@ -27,7 +27,7 @@ def apply_job_note(round_: Round, note: JobNote) -> Lease:
     state = round_.states.get(note.conversation)
     if state is None or state.holder not in (0, round_.identity.holder):
         return Lease.ORPHANED if state and state.orphaned else Lease.HELD
-    if note.job.id != state.job and _is_already_summarised(round_.transaction, note):
+    if note.job.id != state.job and not note.redo and _is_already_summarised(round_.transaction, note):
         return Lease.HELD
     record_job(round_, note.conversation, note.job)
     return Lease.GRANTED

@@ -1,0 +1,83 @@
+"""The rules of `redact`: finding a text that must not be stored, by its hash, and replacing it."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from hashlib import blake2b
+
+from recentd.actors.compaction.identifiers import find_identifiers
+from recentd.actors.compaction.intake import json_message
+from recentd.actors.compaction.rounds import pack
+from recentd.protocol.errors import BadRequest, TooLarge
+from recentd.protocol.messages.replacing import with_texts_replaced
+from recentd.storage.records import Redaction
+
+PLACEHOLDER = "[redacted]"
+MIN_CHARS = 3
+_ANCHOR_CHARS = 2
+_MIN_FRAGMENT_CHARS = 4
+_CLIP = re.compile(r"\s?\[…[^\]]{0,80}\]\s?|…")  # what stands where a long text was cut
+
+
+def redaction_of(text: str, salt: bytes) -> Redaction:
+    if len(text.strip()) < MIN_CHARS or text in PLACEHOLDER:
+        raise BadRequest(f"`text` needs at least {MIN_CHARS} characters, and cannot be part of {PLACEHOLDER}")
+    return Redaction(text[:_ANCHOR_CHARS], len(text), salt, _digest(text, salt))
+
+
+def is_known(text: str, redactions: Sequence[Redaction]) -> bool:
+    return any(_digest(text, each.salt) == each.digest for each in redactions)
+
+
+def erased(text: str, redactions: Sequence[Redaction]) -> str:
+    for redaction in redactions:
+        pieces: list[str] = []
+        done = 0
+        at = text.find(redaction.anchor)
+        while at >= 0:
+            end = at + redaction.length
+            if found := _digest(text[at:end], redaction.salt) == redaction.digest:
+                pieces += (text[done:at], PLACEHOLDER)
+                done = end
+            at = text.find(redaction.anchor, end if found else at + 1)
+        if pieces:
+            text = "".join(pieces) + text[done:]
+    return text
+
+
+def without_redacted(messages: list[bytes], redactions: Sequence[Redaction]) -> list[bytes]:
+    """Messages on their way in. One that cannot be read is left for `admit` to refuse."""
+    if not redactions:
+        return messages
+    erase = partial(erased, redactions=redactions)
+    return [replaced(message, erase) for message in messages]
+
+
+def replaced(packed: bytes, change: Callable[[str], str]) -> bytes:
+    """The very same object if nothing changes."""
+    try:
+        message = json_message(packed)
+    except (BadRequest, TooLarge):
+        return packed
+    changed = with_texts_replaced(message, change)
+    return packed if changed == message else pack(changed)
+
+
+def without_fragments(excerpt: str, text: str) -> str:
+    """`excerpt` without `text`, the identifiers in it, or the start or end of it that a clip has left."""
+    excerpt = excerpt.replace(text, PLACEHOLDER)
+    for identifier in find_identifiers(text):
+        excerpt = excerpt.replace(identifier, PLACEHOLDER)
+    pieces = re.split(f"({_CLIP.pattern})", excerpt)
+    lengths = range(len(text) - 1, _MIN_FRAGMENT_CHARS - 1, -1)
+    for at in range(1, len(pieces), 2):
+        before, after = pieces[at - 1], pieces[at + 1]
+        if length := next((n for n in lengths if before.endswith(text[:n])), 0):
+            pieces[at - 1] = before[:-length] + PLACEHOLDER
+        if length := next((n for n in lengths if after.startswith(text[-n:])), 0):
+            pieces[at + 1] = PLACEHOLDER + after[length:]
+    return "".join(pieces)
+
+
+def _digest(text: str, salt: bytes) -> bytes:
+    return blake2b(text.encode(), salt=salt, digest_size=16).digest()

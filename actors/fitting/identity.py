@@ -1,0 +1,76 @@
+"""Content decides which conversation a request continues. Headers only narrow the search.
+
+Each prefix of a history has a hash, chained from a seed that holds the caller's scope. So equal hashes mean the same
+caller and the same messages, and nothing else is ever compared.
+"""
+
+from collections.abc import Callable, Iterable
+from hashlib import blake2b
+from typing import Generic, TypeVar
+
+import attrs
+import msgspec
+
+from recentd.protocol.errors import BadRequest
+from recentd.protocol.gateway import Caller
+from recentd.protocol.messages import Message
+from recentd.protocol.messages.editing import comparable
+
+T = TypeVar("T")
+
+SINGLE_USER = "local"
+_HASH_BYTES = 16
+_MAX_HEADER_CHARS = 200
+_CACHED_TEXTS = 50_000
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+@attrs.frozen
+class Identity:
+    scope: str  # starts the names of the caller's conversations and owners
+    name: str  # of a named conversation; others add a suffix to it
+    owner: str | None
+    seed: bytes
+
+    def branch_name(self, suffix: bytes) -> str:
+        return f"{self.name}~{suffix[:6].hex()}"
+
+
+def identify(caller: Caller, secret: bytes) -> Identity:
+    for header in (caller.conversation, caller.owner):
+        if header and len(header) > _MAX_HEADER_CHARS:
+            raise BadRequest(f"a conversation's or an owner's name is past the limit of {_MAX_HEADER_CHARS} characters")
+    key = (
+        SINGLE_USER if caller.credential is None else blake2b(caller.credential, key=secret, digest_size=12).hexdigest()
+    )
+    scope = f"gw/{key}/"
+    session = None if caller.conversation else caller.session
+    seed = blake2b(_canonical([scope, caller.conversation, session, caller.owner]), key=secret).digest()
+    owner = scope + caller.owner if caller.owner else None
+    return Identity(scope, scope + (caller.conversation or ""), owner, seed)
+
+
+def fingerprint(message: Message) -> bytes:
+    """The same for messages that differ only in cache marks, the order of keys, or text given as one part."""
+    return blake2b(_canonical(comparable(message)), digest_size=_HASH_BYTES).digest()
+
+
+def prefix_hashes(seed: bytes, fingerprints: Iterable[bytes]) -> list[bytes]:
+    return [seed := blake2b(seed + each, digest_size=_HASH_BYTES).digest() for each in fingerprints]
+
+
+class ByContent(Generic[T]):
+    """Remembers a function of bytes, which clients send again with every request. It keeps no text."""
+
+    def __init__(self, function: Callable[[bytes], T]) -> None:
+        self._function = function
+        self._new: dict[int, T] = {}
+        self._old: dict[int, T] = {}
+
+    def __call__(self, raw: msgspec.Raw) -> T:
+        key = hash(data := bytes(raw))  # 64 bits, under a random key of this process
+        if (value := self._new.get(key)) is None:
+            if len(self._new) >= _CACHED_TEXTS:
+                self._old, self._new = self._new, {}
+            value = self._new[key] = self._old.get(key) or self._function(data)
+        return value
