@@ -1,5 +1,6 @@
 """Grouping messages so that a call and its results stay or go together, and repairing broken pairs."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
@@ -9,12 +10,26 @@ from msgspec.structs import replace
 
 from recentd.actors.compaction.tokens import count_message
 from recentd.protocol.messages import Message, Reading, read, read_packed
-from recentd.protocol.messages.editing import OMITTED_REASONING, merged_results, paired, unlinked, without_thinking
+from recentd.protocol.messages.editing import (
+    OMITTED_REASONING,
+    count_cache_marks,
+    merged_results,
+    paired,
+    unlinked,
+    without_thinking,
+)
 from recentd.protocol.messages.reading import Role
 from recentd.protocol.messages.shape import Shape
 from recentd.storage.records import Entry
 
 Pairing = tuple[Shape, str]  # what ties a result to its call
+
+_ASKS_USER = re.compile(
+    r"ask_?(the_?)?(user|human|follow|question|clarif)|(user|human)_?(input|feedback|assistance)"
+    r"|^(human|question|clarify)$",
+    re.IGNORECASE,
+)
+_MAX_NAME_CHARS = 128
 
 pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder().decode
@@ -29,6 +44,11 @@ class Item(Struct, frozen=True, gc=False):
     results: tuple[Pairing, ...] = ()
     signed: bool = False
     partial: bool = False  # one of several items that make up the model's turn
+    images: int = 0
+    marks: int = 0  # for the prompt cache
+    lasts: bool = False  # changes the tools or settings from here on
+    asks_user: bool = False  # calls a tool whose result is the user's answer
+    whole: bool = False  # holds a result for a program, which is never clipped or masked. Set by `grouped`.
 
 
 class Group(Struct, frozen=True, gc=False):
@@ -62,7 +82,12 @@ def item_of(entry: Entry, reading: Reading | None = None) -> Item:
     reading = reading or read_packed(entry.message)
     calls = tuple((call.shape, call.id) for call in reading.calls) if reading.calls else ()
     results = tuple((result.shape, result.call_id) for result in reading.results) if reading.results else ()
-    return Item(entry, reading.role, calls, results, reading.signed, reading.item)
+    images = sum(media.kind in ("image", "thumbnail") for media in reading.media) if reading.media else 0
+    marks = count_cache_marks(unpack(entry.message)) if b"cache" in entry.message else 0
+    asks_user = any(_ASKS_USER.search(call.name, 0, _MAX_NAME_CHARS) for call in reading.calls) if calls else False
+    return Item(
+        entry, reading.role, calls, results, reading.signed, reading.item, images, marks, reading.lasts, asks_user
+    )
 
 
 def standing_in(entry: Entry, message: Message) -> Item:

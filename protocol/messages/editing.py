@@ -1,14 +1,14 @@
 """Making and repairing messages in their own shape. Nothing here changes its argument."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from recentd.protocol.messages.reader import read
-from recentd.protocol.messages.reading import TEXT_PARTS, Call, Message, part_type
+from recentd.protocol.messages.reading import CACHE_MARKS, TEXT_PARTS, Call, Message, part_type
 from recentd.protocol.messages.shape import PLAIN, THINKING_OMITTED, Part, Shape
 from recentd.protocol.messages.shapes import PART_KINDS, SHAPES, shape_of
 from recentd.protocol.messages.unfolding import unfolded
@@ -23,8 +23,31 @@ ACKNOWLEDGEMENT: Message = {"role": "assistant", "content": "Noted."}
 # The packed messages that stand for omitted reasoning. A tuple, since a set would hash each message that is looked up.
 OMITTED_REASONING = tuple(_pack(shape.omitted_reasoning) for shape in SHAPES if shape.omitted_reasoning)
 
+# The fields in which a cache mark may stand. The last five are Vercel's options, and the providers within them.
+_MARKED_FIELDS = frozenset({
+    "content", "output", "source", "tool_calls", "providerOptions", "anthropic", "bedrock", "openrouter",
+    "openaiCompatible",
+})  # fmt: skip
 _USER_PART_SHAPES = {name: shape for shape in SHAPES for name in shape.user_part_types}
 _SHAPES_WITH_RESULT_PARTS = [shape for shape in SHAPES if shape.results_in_user_message]
+
+
+def conversation_shape(messages: Iterable[bytes]) -> Shape:
+    """The shape in which to write beside these packed messages: that of the first one which calls for any."""
+    shapes = (writing_shape(_unpack(message)) for message in messages)
+    return next((shape for shape in shapes if shape is not PLAIN), PLAIN)
+
+
+def writing_shape(message: Message) -> Shape:
+    """The shape in which to write beside `message`, or to write it again."""
+    if (shape := shape_of(message)) is not PLAIN or not isinstance(content := message.get("content"), list):
+        return shape
+    return next((_USER_PART_SHAPES[kind] for kind in map(part_type, content) if kind in _USER_PART_SHAPES), PLAIN)
+
+
+def acknowledgement(shape: Shape) -> Message:
+    """The model's turn between the opening and a user's message."""
+    return shape.assistant_message("Noted.")
 
 
 def user_message(pieces: Sequence[str | Part], shape: Shape = PLAIN) -> Message:
@@ -101,15 +124,49 @@ def merged_results(shape: Shape, earlier: bytes, later: Sequence[bytes]) -> tupl
     return _pack(messages[-1] | {parts_field: parts}), [message | {parts_field: []} for message in messages[:-1]]
 
 
+def without_cache_marks(message: Message) -> Message:
+    """`message` without any provider's marks for its prompt cache."""
+    return _unmarked(message, [])
+
+
+def count_cache_marks(message: Message) -> int:
+    marks: list[object] = []
+    _unmarked(message, marks)
+    return sum(map(bool, marks))
+
+
 def comparable(message: Message) -> Message:
-    """`message` without `cache_control`, and without the list of parts that text needs in order to carry one."""
-    plain = {field: value for field, value in message.items() if field != "cache_control"}
-    content = plain.get("content")
-    if isinstance(content, list):
-        parts = [comparable(part) if isinstance(part, dict) else part for part in content]
-        lone_text = len(parts) == 1 and part_type(parts[0]) in TEXT_PARTS and parts[0].keys() == {"type", "text"}
-        plain["content"] = parts[0]["text"] if lone_text else parts
+    """`message` without cache marks, and without the list of parts that text needs in order to carry one."""
+    return _with_plain_text(without_cache_marks(message))
+
+
+def _unmarked(holder: dict[str, Any], marks: list[object]) -> dict[str, Any]:
+    """Adds the marks that it removes to `marks`. Arguments and JSON results are data, and are not searched."""
+    plain = {}
+    for field, value in holder.items():
+        if field in CACHE_MARKS:
+            marks.append(value)
+            continue
+        if field in _MARKED_FIELDS and isinstance(value, (dict, list)):
+            elements = []
+            for element in value if isinstance(value, list) else [value]:
+                inner = _unmarked(element, marks) if isinstance(element, dict) else element
+                if inner or inner == element:  # else it held nothing but a mark
+                    elements.append(inner)
+            if isinstance(value, dict) and not elements:
+                continue
+            value = elements if isinstance(value, list) else elements[0]
+        plain[field] = value
     return plain
+
+
+def _with_plain_text(holder: dict[str, Any]) -> dict[str, Any]:
+    for field in ("content", "output"):
+        if isinstance(value := holder.get(field), list):
+            parts = [_with_plain_text(part) if isinstance(part, dict) else part for part in value]
+            lone_text = len(parts) == 1 and part_type(parts[0]) in TEXT_PARTS and parts[0].keys() == {"type", "text"}
+            holder = holder | {field: parts[0]["text"] if lone_text else parts}
+    return holder
 
 
 def _split_results(message: Message) -> tuple[list[Any], list[Any]]:

@@ -1,5 +1,6 @@
 """What a message holds, whatever its shape, and the reading of text, media and fields that all shapes share."""
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
 
 Message = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
-MediaKind = Literal["image", "thumbnail", "audio", "file"]
+MediaKind = Literal["image", "thumbnail", "audio", "file", "video"]
 
 ROLES: dict[str, Role] = {
     "system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool",
@@ -26,11 +27,17 @@ MEDIA_KINDS: dict[str, MediaKind] = {
 TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
 THINKING_FIELDS = frozenset({"reasoning", "reasoning_content"})
 ARGUMENT_FIELDS = ("arguments", "input", "action", "operation")
+CACHE_MARKS = frozenset({"cache_control", "prompt_cache_breakpoint", "cachePoint", "cacheControl"})
 # Fields that say what a thing is, and that no model reads as text.
-STRUCTURE = frozenset({"role", "type", "id", "status", "name", "call_id", "tool_call_id", "cache_control"})
+STRUCTURE = frozenset({"role", "type", "id", "status", "name", "call_id", "tool_call_id", *CACHE_MARKS})
 # The fields of a media part that hold its bytes or its URL.
-PAYLOAD_FIELDS = frozenset({*MEDIA_KINDS, "source", "data", "url", "file_data", "file_url", "base64", "result"})
+PAYLOAD_FIELDS = frozenset({
+    *MEDIA_KINDS, "source", "data", "url", "file_data", "file_url", "base64", "result", "video", "images", "bytes",
+    "inlineData", "inline_data", "fileData", "fileUri", "file_uri", "s3Location", "uri",
+})  # fmt: skip
 OPAQUE_FIELDS = frozenset({"signature", "encrypted_content", "thought_signature"})
+
+_URL = re.compile(r"[a-z][a-z0-9]{1,9}://\S{1,2000}")
 
 _to_json = msgspec.json.Encoder().encode
 
@@ -58,6 +65,17 @@ class Media(Struct, frozen=True):
         """All of the part but its bytes or URL, such as its title."""
         return as_text(_without_payload(self.part))
 
+    @property
+    def source(self) -> str:
+        """Its bytes in base64, a `data:` URL or another URL. Empty if it names a file that the provider holds."""
+        return _payload(self.part)
+
+    @property
+    def placeholder(self) -> str:
+        """What stands for it in plain text."""
+        source = self.source
+        return f"[{self.kind}: {source}]" if _URL.fullmatch(source) else f"[{self.kind}]"
+
 
 class Extra(Struct, frozen=True):
     """A block that may hold readable text, such as a document or a hosted tool's record. It is counted as unread."""
@@ -81,6 +99,8 @@ class Reading(Struct, gc=False):
     opaque: int = 0  # characters of signatures and encrypted reasoning
     signed: bool = False  # holds thinking whose signature is valid only while all before it is unchanged
     item: bool = False  # one of several messages that together make one turn of the model
+    lasts: bool = False  # changes the tools or settings from here on; see `lasting.py`
+    transient: bool = False  # a system message that holds only until the next user message
 
 
 def part_type(part: object) -> str:
@@ -157,6 +177,15 @@ def _without_opaque(value: Any, reading: Reading) -> Any:
         return None
     reading.opaque += sum(len(as_text(value[field])) for field in OPAQUE_FIELDS & value.keys())
     return {field: _without_opaque(inner, reading) for field, inner in value.items() if field not in OPAQUE_FIELDS}
+
+
+def _payload(holder: dict[str, Any]) -> str:
+    for field, value in holder.items():
+        if field in PAYLOAD_FIELDS and isinstance(value, dict):
+            value = _payload(value)
+        if field in PAYLOAD_FIELDS and value and isinstance(value, str):
+            return value
+    return ""
 
 
 def _without_payload(holder: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The interface between one provider's messages and the rest of recentd."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from recentd.protocol.messages.reading import Call, Message, Reading, part_type
 
@@ -18,6 +18,14 @@ INTERRUPTED = "[interrupted: this call got no result]"
 THINKING_OMITTED = "[thinking omitted]"
 
 
+class Effect(NamedTuple):
+    """A change that lasts. It is superseded once later ones have set all of its `keys`."""
+
+    keys: Collection[str]
+    messages: Sequence[Message]  # the least that makes the change, valid without the conversation around it
+    leads: bool = False  # the provider ignores what comes before it
+
+
 class Shape:
     """The defaults describe a plain `{role, content}` message. A shape overrides what differs, and has one instance.
 
@@ -25,6 +33,11 @@ class Shape:
     plain message. One message may use the additions of several shapes, so each call and result names its own shape.
     No method changes a message that it is given.
     """
+
+    @property
+    def name(self) -> str:
+        """Stored with the opening, so it must not change."""
+        return "" if self is PLAIN else type(self).__name__
 
     # Recognise and read
 
@@ -77,6 +90,16 @@ class Shape:
         """Replacements, by index, for the messages of a turn that may still refer to omitted reasoning."""
         return {}
 
+    # Carry on what lasts
+
+    def effects(self, messages: Sequence[Message]) -> Iterable[Effect]:
+        """The lasting changes that `messages`, of any shapes, make in this one."""
+        return ()
+
+    def joined(self, messages: list[Message]) -> list[Message]:
+        """The messages of several effects, in a form that is valid after a user's message."""
+        return messages
+
     # Shorten
 
     field_kinds: ClassVar[Mapping[str, FieldKind]] = {"content": "content"}  # the fields that can be cut, at any depth
@@ -93,6 +116,9 @@ class Shape:
 
     user_part_types: ClassVar[Collection[str]] = ()  # a user message with one of these must be written by this shape
     user_text_type = "text"
+
+    def assistant_message(self, text: str) -> Message:
+        return {"role": "assistant", "content": text}
 
     def user_message(self, pieces: Sequence[str | Part]) -> Message:
         texts = [piece for piece in pieces if isinstance(piece, str)]

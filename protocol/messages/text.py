@@ -15,7 +15,7 @@ def speaker(reading: Reading) -> str:
 def plain_text(reading: Reading) -> str:
     """The results, text, media placeholders and calls of a message. Thinking is left out."""
     reading = unfolded(reading)
-    lines = [reading.text, *(f"[{media.kind}]" for media in reading.media)]
+    lines = [reading.text, *(media.placeholder for media in reading.media)]
     lines += [f"{call.name}({call.arguments})" for call in reading.calls]
     lines = in_order(reading, lines, [result.text for result in reading.results])
     return "\n".join(filter(None, lines))

@@ -11,6 +11,7 @@ SHAPES: tuple[Shape, ...] = (
     openai_responses.Responses(),
 )
 
+SHAPES_BY_NAME = {shape.name: shape for shape in (PLAIN, *SHAPES)}
 RESULT_ROLES = {role: (shape, field) for shape in SHAPES for role, field in shape.result_roles.items()}
 FIELD_SHAPES = {field: shape for shape in SHAPES for field in shape.fields}
 PART_SHAPES = {name: shape for shape in SHAPES for name in shape.part_kinds}
