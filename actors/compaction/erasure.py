@@ -15,8 +15,9 @@ from recentd.storage.records import Redaction
 PLACEHOLDER = "[redacted]"
 MIN_CHARS = 3
 _ANCHOR_CHARS = 2
-_MIN_FRAGMENT_CHARS = 4
-_CLIP = re.compile(r"\s?\[…[^\]]{0,80}\]\s?|…")  # what stands where a long text was cut
+_MIN_FRAGMENT_CHARS = 4  # beside a clip
+_RUN_CHARS = 24  # anywhere: a shorter run may be shared by chance
+_CLIP = re.compile(r"(\s?\[…[^\]]{0,80}\]\s?|…)")  # what stands where a long text was cut
 
 
 def redaction_of(text: str, salt: bytes) -> Redaction:
@@ -63,20 +64,40 @@ def replaced(packed: bytes, change: Callable[[str], str]) -> bytes:
     return packed if changed == message else pack(changed)
 
 
-def without_fragments(excerpt: str, text: str) -> str:
-    """`excerpt` without `text`, the identifiers in it, or the start or end of it that a clip has left."""
-    excerpt = excerpt.replace(text, PLACEHOLDER)
-    for identifier in find_identifiers(text):
-        excerpt = excerpt.replace(identifier, PLACEHOLDER)
-    pieces = re.split(f"({_CLIP.pattern})", excerpt)
-    lengths = range(len(text) - 1, _MIN_FRAGMENT_CHARS - 1, -1)
-    for at in range(1, len(pieces), 2):
-        before, after = pieces[at - 1], pieces[at + 1]
-        if length := next((n for n in lengths if before.endswith(text[:n])), 0):
-            pieces[at - 1] = before[:-length] + PLACEHOLDER
-        if length := next((n for n in lengths if after.startswith(text[-n:])), 0):
-            pieces[at + 1] = PLACEHOLDER + after[length:]
-    return "".join(pieces)
+class Fragments:
+    """Removes a text from what was derived from it, such as a memo or a clipped message, which may hold only pieces."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._identifiers = sorted(find_identifiers(text), key=len, reverse=True)
+        self._runs = {text[at : at + _RUN_CHARS] for at in range(len(text) - _RUN_CHARS + 1)}
+
+    def removed(self, derived: str) -> str:
+        derived = self._without_clipped_ends(self._without_runs(derived.replace(self._text, PLACEHOLDER)))
+        for identifier in self._identifiers:
+            derived = derived.replace(identifier, PLACEHOLDER)
+        return derived
+
+    def _without_runs(self, derived: str) -> str:
+        pieces: list[str] = []
+        done = 0
+        for at in range(len(derived) if self._runs else 0):
+            if derived[at : at + _RUN_CHARS] in self._runs:
+                if at > done or not pieces:
+                    pieces += (derived[done:at], PLACEHOLDER)
+                done = at + _RUN_CHARS
+        return "".join(pieces) + derived[done:]
+
+    def _without_clipped_ends(self, derived: str) -> str:
+        text, pieces = self._text, _CLIP.split(derived)
+        lengths = range(min(len(text), _RUN_CHARS) - 1, _MIN_FRAGMENT_CHARS - 1, -1)
+        for at in range(1, len(pieces), 2):
+            before, after = pieces[at - 1], pieces[at + 1]
+            if length := next((n for n in lengths if before.endswith(text[:n])), 0):
+                pieces[at - 1] = before[:-length] + PLACEHOLDER
+            if length := next((n for n in lengths if after.startswith(text[-n:])), 0):
+                pieces[at + 1] = PLACEHOLDER + after[length:]
+        return "".join(pieces)
 
 
 def _digest(text: str, salt: bytes) -> bytes:

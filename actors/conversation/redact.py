@@ -7,7 +7,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from recentd.actors.compaction.erasure import PLACEHOLDER, is_known, redaction_of, replaced, without_fragments
+from recentd.actors.compaction.erasure import PLACEHOLDER, Fragments, is_known, redaction_of, replaced
 from recentd.actors.compaction.rounds import standing_in, unpack
 from recentd.actors.compaction.window import Window, restored
 from recentd.actors.conversation.loading import as_of, rebuilt
@@ -18,7 +18,7 @@ from recentd.protocol.limits import MAX_REDACTIONS, MIB
 from recentd.protocol.policy import Policy
 from recentd.protocol.replies import Redacted
 from recentd.storage.changes import Rewrite
-from recentd.storage.past import Part, PastLayout, PastPrompt
+from recentd.storage.past import Part, Past, PastLayout, PastPrompt
 from recentd.storage.records import Entry, Head, Memo, Stored
 from recentd.storage.store import Store
 
@@ -39,7 +39,7 @@ async def redact(state: ConversationState, store: Store, default: Policy, text: 
     window = replace(window, settings=replace(window.settings, generation=new_generation(), redactions=redactions))
     redactor = _Redactor(store, state.head, text)
     window, rewrite = await threads.search(partial(redactor.run, window, default))
-    await state.commit(window, rewrite=rewrite)
+    await state.commit(window, rewrite=rewrite, redact=redactor.past)
     await state.write_file()
     return Redacted(redactor.count)
 
@@ -50,6 +50,7 @@ class _Redactor:
         self._store = store
         self._head = head
         self._text = text
+        self._fragments = Fragments(text)
 
     def run(self, window: Window, default: Policy) -> tuple[Window, Rewrite]:
         """The new window, and the rows that change."""
@@ -60,14 +61,13 @@ class _Redactor:
                 displaced=[
                     (n, new) for n, old in enumerate(self._displaced(), 1) if (new := self._entry(old)) is not old
                 ],
-                memos=[self._memo(memo) for memo in self._memos() if self._text in memo.text],
-                past=[
-                    replace(past, part=part)
-                    for past in store.all_past(conversation)
-                    if (part := self._part(past.part)) != past.part
-                ],
+                memos=[new for old in self._memos() if (new := self._memo(old)) != old],
+                past=[new for old in store.all_past(conversation) if (new := self.past(old)) != old],
             )
         return self._window(window, default, {entry.seq: entry for entry in rewrite.messages}), rewrite
+
+    def past(self, past: Past) -> Past:
+        return replace(past, part=self._part(past.part))
 
     def _window(self, window: Window, default: Policy, changed: dict[int, Entry]) -> Window:
         """Made afresh from the new messages, since a clipped one may hold a piece of the text."""
@@ -102,13 +102,13 @@ class _Redactor:
         return text.replace(self._text, PLACEHOLDER)
 
     def _memo(self, memo: Memo) -> Memo:
-        return replace(memo, text=memo.text.replace(self._text, PLACEHOLDER))
+        return replace(memo, text=self._fragments.removed(memo.text))
 
     def _overlaps(self, identifier: str) -> bool:
         return identifier in self._text or self._text in identifier
 
     def _part(self, part: Part) -> Part:
-        clean = partial(without_fragments, text=self._text)
+        clean = self._fragments.removed
 
         def cleaned(entries: tuple[Entry, ...]) -> tuple[Entry, ...]:
             return tuple(replace(entry, message=replaced(entry.message, clean)) for entry in entries)

@@ -78,7 +78,7 @@ class ConversationState:
         self._wanted: plan.JobPlan | None = None
         self._served: Served | None = None
         self._tally = Tally()
-        self._unserved = False  # no context has been served since the last change
+        self._unserved = False  # no context has been served with the present last message
         self._updated = 0.0
         self._loaded = self._in_doubt = self._in_use = self._backlog = self._changed = self._new_gap = False
 
@@ -272,9 +272,13 @@ class ConversationState:
         *,
         step: Callable[[Window], Window] | None = None,
         recalled: Sequence[Source] = (),
+        redact: Callable[[Past], Past] | None = None,
         **edits: Unpack[Edits],
     ) -> Receipt | None:
-        """Steps `window` if it must, stores it with `edits`, and adopts it. For a known key, gives its receipt."""
+        """Steps `window` if it must, stores it with `edits`, and adopts it. For a known key, gives its receipt.
+
+        The layout and prompt that it replaces are kept for `context` with `at`, after passing through `redact`.
+        """
         if step or not plan.is_settled(window):
             window = await threads.compute(window.size, partial(step or plan.settled, window))
         wanted = _wanted_job(window)
@@ -289,7 +293,7 @@ class ConversationState:
             backlog=self._in_use and (wanted is not None or plan.idle_through(window) is not None),
             settings=None if window.settings is self._saved.settings and self.exists else window.settings,
             layout=None if window.layout is self._saved.layout else window.layout,
-            past=past,
+            past=list(map(redact, past)) if redact else past,
             tally=tally,
             owner=None if owner == self._saved.policy.owner else owner or "",
             **edits,
@@ -301,7 +305,7 @@ class ConversationState:
         self._head, self._backlog, self._wanted = result, change.backlog, wanted
         self._window = self._saved = window
         self._tally = tally
-        self._unserved |= window.last != before.last or window.layout is not before.layout
+        self._unserved |= window.last != before.last
         if window.last != before.last:
             self._updated, self._changed = change.time, True
         if change.entries or change.replaced or change.rewrite:

@@ -26,7 +26,11 @@ def test_a_stored_folder_opens_whole(folder, form, start_daemon, tmp_path, reque
     else:
         shutil.copytree(folder / "data", data)
     with Client(start_daemon(data=data, **options).socket) as client:
-        assert contents(client) == expected
+        found = contents(client)
+        for name, stored in expected.items():  # a job's record may have gained fields since
+            jobs = zip(found[name]["jobs"], stored["jobs"], strict=True)
+            found[name]["jobs"] = [{field: job[field] for field in then} for job, then in jobs]
+        assert found == expected
         assert client.conversation("Team/账单").append(KEYED, key="first") == 1
 
         incident, question = client.conversation("incident"), {"role": "user", "content": "Anything left to do?"}
