@@ -17,7 +17,7 @@ from recentd.actors.conversation.state import ConversationState
 from recentd.actors.runtime import clock, threads
 from recentd.protocol.errors import BadRequest, Stale
 from recentd.protocol.limits import MIB
-from recentd.protocol.messages.editing import comparable
+from recentd.protocol.messages.editing import comparable, without_cache_marks
 from recentd.protocol.requests import Sync
 from recentd.storage.records import Entry
 from recentd.storage.store import Store
@@ -123,7 +123,9 @@ def _amended(window: Window, amended: list[Entry]) -> Window:
     if not any(seq >= window.start for seq in shown):
         return window
     if any(clip.seq in shown for clip in window.layout.clips):
-        clips = tuple(replace(clip, message=pack(comparable(unpack(clip.message)))) for clip in window.layout.clips)
+        clips = tuple(
+            replace(clip, message=pack(without_cache_marks(unpack(clip.message)))) for clip in window.layout.clips
+        )
         window = replace(window, layout=replace(window.layout, clips=clips))
         shown |= {clip.seq: clip for clip in clips}
     items = items_of(window.groups)

@@ -19,7 +19,7 @@ from recentd.protocol import limits
 from recentd.protocol.errors import BadRequest, Conflict, NotFound
 from recentd.protocol.gateway import Caller, Diverged, Fit, FitResult, Fitted, History, Report
 from recentd.protocol.messages import Message, read
-from recentd.protocol.messages.editing import comparable
+from recentd.protocol.messages.editing import without_cache_marks
 from recentd.protocol.messages.reading import Role
 from recentd.protocol.policy import MIN_BUDGET
 from recentd.protocol.requests import Fork
@@ -152,7 +152,7 @@ class Fitter:
                 messages.append(same.pop())
             else:  # any marks in it are from the request that stored it, so only the newest message's still hold
                 message = unpack(packed)
-                messages.append(Raw(msgspec.json.encode(comparable(message) if messages else message)))
+                messages.append(Raw(msgspec.json.encode(without_cache_marks(message) if messages else message)))
         return [*parsed.system, *reversed(messages)]
 
 
