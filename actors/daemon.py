@@ -90,13 +90,15 @@ async def _serve(config: Config, store: Store) -> None:
         encoding()
         async with open_summarizer(config) as summarizer, open_actors(config, store, summarizer) as actors:
             router = actors.router
-            listener = Listener(router, _connection_limit(config))
+            max_connections = _connection_limit(config)
+            listener = Listener(router, max_connections)
             with _metrics(config.metrics_port, router), listening(config.socket, config.socket_group) as server:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(listener.run, server)
-                    _announce(config.socket, router)
-                    await stop.wait()
-                    _notify("STOPPING=1")
+                    async with _http(config, router, max_connections) as http_url:
+                        _announce(config.socket, http_url, router)
+                        await stop.wait()
+                        _notify("STOPPING=1")
                     await actors.supervisor.stop()
                     await listener.drain()
                     nursery.cancel_scope.cancel()
@@ -127,13 +129,14 @@ def _stop_signal() -> Iterator[trio.Event]:
             signal.signal(number, handler)
 
 
-def _announce(path: Path, router: Router) -> None:
+def _announce(path: Path, http_url: str | None, router: Router) -> None:
     # What start-up built lives for ever, and a turn makes no cycles: collect less, and less often.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
     status = router.status()
-    log.info("ready", extra={"fields": {"socket": str(path), "store": status.store, "summarizer": status.summarizer}})
-    _notify("READY=1")
+    fields = {"socket": str(path), "store": status.store, "summarizer": status.summarizer}
+    log.info("ready", extra={"fields": fields | ({"http": http_url} if http_url else {})})
+    _notify("READY=1" + (f"\nX_HTTP_URL={http_url}" if http_url else ""))
 
 
 def _notify(state: str) -> None:
@@ -145,13 +148,24 @@ def _notify(state: str) -> None:
 
 def _connection_limit(config: Config) -> int:
     """Raises the descriptor limit as far as needed or allowed, so that clients never starve the store of them."""
-    reserved = _OTHER_DESCRIPTORS + config.llm_concurrency
+    reserved = _OTHER_DESCRIPTORS + config.llm_concurrency + (0 if config.http_port is None else _OTHER_DESCRIPTORS)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = MAX_CONNECTIONS + reserved
+    each = 1 if config.http_port is None else 2  # a call through the gateway has a connection to its provider too
+    wanted = MAX_CONNECTIONS * each + reserved
     allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
     if soft != resource.RLIM_INFINITY and soft < allowed:
         resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
-    return max(1, allowed - reserved)
+    return max(1, (allowed - reserved) // each)
+
+
+def _http(config: Config, router: Router, max_connections: int) -> contextlib.AbstractAsyncContextManager[str | None]:
+    if config.http_port is None:
+        if config.upstream_openai or config.upstream_anthropic:
+            raise StartupError("an upstream is set, but the gateway needs --http-port as well")
+        return contextlib.nullcontext()
+    from recentd.actors.servers.http.server import serve_http
+
+    return serve_http(config, router, max_connections)
 
 
 def _metrics(port: int | None, router: Router) -> contextlib.AbstractContextManager[None]:

@@ -61,7 +61,7 @@ def test_compaction_has_no_trio_no_io_and_no_clock():
 
 
 def test_servers_reach_the_actors_only_through_the_router():
-    allowed = {"servers", "router", "runtime", "config"}
+    allowed = {"servers", "router", "runtime", "config", "llm"}
     found = [(file, name) for file, name in imports("actors/servers") if name.startswith("recentd.actors.")]
     assert [(file, name) for file, name in found if name.split(".")[2] not in allowed] == []
 

@@ -51,8 +51,21 @@ class _StatusCollector(Collector):
             tokens.add_metric([kind], count)
         yield tokens
 
+        savings = status.savings
+        text = "Tokens of the contexts that were served, and of the whole histories."
+        yield _sent_and_whole("recentd_context_tokens", text, savings.sent, savings.whole)
+        text = "Their estimated price with prompt caching and summaries, in uncached input tokens."
+        yield _sent_and_whole("recentd_context_bill", text, savings.bill, savings.whole_bill)
+
         breaker = GaugeMetricFamily("recentd_breaker_state", "1 for the breaker's present state.", labels=["state"])
         for state in BREAKER_STATES:
             breaker.add_metric([state], state == status.breaker.state)
         yield breaker
         yield GaugeMetricFamily("recentd_breaker_failures", "Endpoint failures in a row.", status.breaker.failures)
+
+
+def _sent_and_whole(name: str, text: str, sent: int, whole: int) -> Metric:
+    metric = CounterMetricFamily(name, text, labels=["kind"])
+    metric.add_metric(["sent"], sent)
+    metric.add_metric(["whole"], whole)
+    return metric

@@ -1,0 +1,179 @@
+"""What the provider is sent for a call to a model. If fitting goes wrong, the client's own request goes on."""
+
+import re
+from collections.abc import Awaitable, Callable
+from functools import partial
+from http import HTTPStatus
+from typing import NamedTuple
+
+import msgspec
+import trio
+from msgspec.structs import replace
+
+from recentd.actors.llm.error_replies import classify_error, error_in
+from recentd.actors.llm.errors import TooLong
+from recentd.actors.router import Router
+from recentd.actors.runtime import threads
+from recentd.actors.runtime.events import log
+from recentd.actors.servers.http import limits
+from recentd.actors.servers.http.apis.api import Api, ModelRequest
+from recentd.actors.servers.http.errors import Unfittable
+from recentd.actors.servers.http.exchange import Exchange, Headers
+from recentd.actors.servers.http.upstream import UpstreamReply
+from recentd.actors.servers.http.usage import UsageReader
+from recentd.protocol.errors import RecentdError
+from recentd.protocol.gateway import Caller, Fitted, History
+
+Send = Callable[[Headers, bytes], Awaitable[UpstreamReply]]
+
+_INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
+_MAYBE_TOO_LONG = (*_INVALID, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.TOO_MANY_REQUESTS)
+# A shorter history would not help with these.
+_OUTPUT_LIMIT_TOO_HIGH = re.compile(rb"supports at most \d+ completion tokens|maximum allowed number of output tokens")
+_TINY_OUTPUT_LIMIT = 64
+_SCAN_SPEED_UP = 32  # finding where each message ends, beside reading it
+_MAX_REASON_CHARS = 300
+
+
+class Forwarded(NamedTuple):
+    reply: UpstreamReply
+    headers: Headers  # ours, to add to it
+    usage: UsageReader | None
+
+
+class Forwarder:
+    def __init__(self, router: Router, fits: trio.Nursery) -> None:
+        self._fitter = router.fitter
+        self._counters = router.counters
+        self._fits = fits
+        self._warned_of_output_limit = False
+        self._counters.update(gateway_requests=0, gateway_skipped=0, gateway_too_long=0)
+
+    async def forward(self, exchange: Exchange, api: Api, caller: Caller, send: Send) -> Forwarded:
+        """The result keeps nothing of the request's body, since a reply may stream for minutes."""
+        body, encoding = await exchange.read_body()
+        self._counters["gateway_requests"] += 1
+        send_body = partial(send, _headers_for_upstream(exchange, encoding))
+        try:
+            if encoding:
+                raise Unfittable("the body is not gzip, deflate or zstd that can be read")
+            request = await threads.compute(len(body) // _SCAN_SPEED_UP, partial(api.read, body))
+            caller = replace(caller, session=caller.session or request.session)
+            reply, fitted = await self._send_fitted(caller, request, send_body)
+        except Unfittable as error:
+            reason = str(error)
+        else:
+            return Forwarded(reply, _fitted_headers(fitted), self._usage_reader(api, caller, request, fitted, reply))
+        self._counters["gateway_skipped"] += 1
+        printable = reason[:_MAX_REASON_CHARS].encode("unicode_escape").strip()
+        return Forwarded(await send_body(body), [(b"x-recentd-skipped", printable)], None)
+
+    async def _send_fitted(
+        self, caller: Caller, request: ModelRequest, send: Callable[[bytes], Awaitable[UpstreamReply]]
+    ) -> tuple[UpstreamReply, Fitted]:
+        """Raises Unfittable."""
+        fitted = await self._fit(caller, request.history)
+        self._check_output_limit(request, fitted)
+        reply = await send(request.with_messages(fitted.messages))
+        try:
+            too_long = await _says_too_long(reply)
+            if too_long and (smaller := await self._fit_smaller(caller, request.history, fitted)):
+                await reply.aclose()
+                fitted, reply = smaller, await send(request.with_messages(smaller.messages))
+                too_long = await _says_too_long(reply)
+            if reply.status in _INVALID and not too_long and fitted.messages is not None:
+                log.warning("fitted request refused", extra={"fields": {"conversation": fitted.conversation}})
+                raise Unfittable(f"the provider refused the fitted request (HTTP {reply.status})")
+        except BaseException:
+            await reply.aclose()
+            raise
+        return reply, fitted
+
+    async def _fit_smaller(self, caller: Caller, history: History, refused: Fitted) -> Fitted | None:
+        self._note_too_long(caller, history, refused)
+        try:
+            fitted = await self._fit(caller, history)
+        except Unfittable:
+            return None
+        return fitted if fitted.messages is not None and fitted.sent < refused.sent else None
+
+    def _note_too_long(self, caller: Caller, history: History, fitted: Fitted) -> None:
+        self._counters["gateway_too_long"] += 1
+        self._fitter.note_too_long(caller, history, fitted)
+
+    async def _fit(self, caller: Caller, history: History) -> Fitted:
+        """Raises Unfittable. It runs in a task of its own, because a read of a store that hangs cannot be cancelled."""
+        outcome: Fitted | str = f"fitting took longer than the limit of {limits.FIT_SECONDS:.0f} s"
+        done, scope = trio.Event(), trio.CancelScope()
+
+        async def fit() -> None:
+            nonlocal outcome
+            with scope:
+                try:
+                    outcome = await self._fitter.fit(caller, history)
+                except RecentdError as error:
+                    outcome = f"{error.code}: {error.message}"
+                except Exception:
+                    log.exception("fitting crashed")
+                    outcome = "internal: a fault in the daemon"
+            done.set()
+
+        self._fits.start_soon(fit)
+        try:
+            with trio.move_on_after(limits.FIT_SECONDS):
+                await done.wait()
+        finally:
+            scope.cancel()
+        if isinstance(outcome, str):
+            raise Unfittable(outcome)
+        return outcome
+
+    def _check_output_limit(self, request: ModelRequest, fitted: Fitted) -> None:
+        limit = request.output_limit
+        if limit and limit <= _TINY_OUTPUT_LIMIT and fitted.sent < fitted.received and not self._warned_of_output_limit:
+            self._warned_of_output_limit = True
+            advice = "the client may count the whole history against the model's window; tell it of a larger window"
+            fields = {"conversation": fitted.conversation, "limit": limit, "advice": advice}
+            log.warning("tiny output limit", extra={"fields": fields})
+
+    def _usage_reader(
+        self, api: Api, caller: Caller, request: ModelRequest, fitted: Fitted, reply: UpstreamReply
+    ) -> UsageReader | None:
+        if reply.status != HTTPStatus.OK:
+            return None
+        fitted, history = replace(fitted, messages=None), replace(request.history, fixed=(), messages=())
+        return UsageReader(
+            api,
+            streamed=request.streamed,
+            length=int(reply.headers.get("content-length", -1)),
+            on_usage=partial(self._fitter.note_usage, fitted),
+            on_too_long=partial(self._note_too_long, caller, history, fitted),
+        )
+
+
+def _headers_for_upstream(exchange: Exchange, encoding: bytes | None) -> Headers:
+    """The reply is asked for uncompressed, so that its usage can be read and no compressor holds a stream back."""
+    dropped = (b"accept-encoding",) if encoding else (b"accept-encoding", b"content-encoding")
+    return [
+        *(each for each in exchange.raw_headers if each[0].lower() not in dropped),
+        (b"Accept-Encoding", b"identity"),
+    ]
+
+
+def _fitted_headers(fitted: Fitted) -> Headers:
+    headers = [(b"x-recentd-tokens", b"sent=%d, received=%d" % (fitted.sent, fitted.received))]
+    if fitted.conversation:
+        headers.append((b"x-recentd-conversation", fitted.conversation.encode()))
+    return headers
+
+
+async def _says_too_long(reply: UpstreamReply) -> bool:
+    if reply.status not in _MAYBE_TOO_LONG:
+        return False
+    body = await reply.peek()
+    try:
+        decoded = msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        decoded = body.decode(errors="replace")
+    error = classify_error(reply.status, reply.headers, error_in(decoded) or decoded)
+    return isinstance(error, TooLong) and not _OUTPUT_LIMIT_TOO_HIGH.search(body)
