@@ -38,6 +38,7 @@ class Config:
     llm_timeout: float = _option(120.0, "Seconds that one model request may take.", low=0.01)
     embed_url: str | None = _option(None, "An OpenAI-compatible embeddings URL, to search by meaning as well.")
     embed_model: str | None = _option(None, "The embedding model's name.")
+    embed_api_key_file: Path | None = _option(None, "A file that holds its API key; or set RECENTD_EMBED_API_KEY.")
     http_port: int | None = _option(
         None, "Serve the gateway and the JSON API on this port; 0 takes a free one.", low=0, high=65_535
     )
@@ -55,4 +56,5 @@ class Config:
     log_level: Literal["debug", "info", "warning", "error"] = _option("info", "The least severe level to log.")
     log_format: Literal["text", "json"] = _option("text", "How to write log lines.")
     llm_api_key: str | None = _secret("API key")
+    embed_api_key: str | None = _secret("embeddings API key")
     http_token: str | None = _secret("HTTP token")

@@ -142,7 +142,7 @@ class _Body(httpx.AsyncByteStream):
     def __init__(self, read_some: ReadSome) -> None:
         self._read_some = read_some
 
-    def __aiter__(self) -> AsyncIterator[bytes]:  # type: ignore[override]
+    def __aiter__(self) -> AsyncIterator[bytes]:
         return self
 
     async def __anext__(self) -> bytes:

@@ -78,7 +78,7 @@ def value_of(fields: Fields, name: str, kind: Any) -> Any:
 
 
 def starts_with(json: Raw, character: bytes) -> bool:
-    return memoryview(json)[:1] == character  # type: ignore[arg-type]
+    return memoryview(json)[:1] == character
 
 
 def _parts(json: Raw) -> list[Raw]:
