@@ -5,7 +5,6 @@ Only well-known formats are matched, so order numbers, UUIDs and hashes stay. Ea
 
 import re
 from collections.abc import Iterator
-from itertools import chain
 
 REDACTED = "[redacted]"
 
@@ -85,6 +84,11 @@ _CARD_NETWORKS = re.compile(
     re.VERBOSE,
 )
 
+# Most texts hold no secret, and these tests for a substring say so many times faster than the patterns would.
+_WORD_CHARS_TO_W = bytes(ord("w") if _LONG_WORD.match(chr(byte) * 20) else 0 for byte in range(256))
+_DIGITS_TO_D = bytes.maketrans(b"0123456789d", b"dddddddddd ")
+_NAME_WORDS = ("pass", "pwd", "密码", "secret", "token", "key")
+
 _Spans = Iterator[tuple[int, int]]
 
 
@@ -95,9 +99,7 @@ def redacted(text: str, start: int = 0, stop: int | None = None) -> str:
     around = text[offset : stop + _CHARS_AFTER]
     parts: list[str] = []
     at = start
-    for first, last in sorted(
-        chain(_access_tokens(around), _private_keys(around), _named_secrets(around), _cards(around))
-    ):
+    for first, last in sorted(_secrets(around)):
         first, last = first + offset, last + offset
         if first < stop and last > at:
             if first >= at or not parts:
@@ -106,15 +108,25 @@ def redacted(text: str, start: int = 0, stop: int | None = None) -> str:
     return "".join([*parts, text[at:stop]])
 
 
+def _secrets(text: str) -> _Spans:
+    plain = text.encode("ascii", "replace")
+    if b"w" * 20 in plain.translate(_WORD_CHARS_TO_W):
+        yield from _access_tokens(text)
+    if "://" in text:
+        yield from (url.span(1) for url in _URL_PASSWORD.finditer(text))
+    if "PRIVATE KEY" in text:
+        yield from _private_keys(text)
+    if b"dddd" in plain.translate(_DIGITS_TO_D):
+        yield from _cards(text)
+    yield from _named_secrets(text)
+
+
 def _access_tokens(text: str) -> _Spans:
     for word in _LONG_WORD.finditer(text):
         yield from (token.span() for token in _VENDOR_TOKEN.finditer(text, *word.span()))
-    yield from (url.span(1) for url in _URL_PASSWORD.finditer(text))
 
 
 def _private_keys(text: str) -> _Spans:
-    if "PRIVATE KEY" not in text:
-        return
     yield from (key.span() for key in _PRIVATE_KEY.finditer(text))
     after = 0
     for end in _KEY_END.finditer(text):  # the tail of a key, without its first line
@@ -128,7 +140,7 @@ def _named_secrets(text: str) -> _Spans:
     lower = text.replace("İ", "I").lower()  # the one letter whose lower case is longer
     if "bearer" in lower or "authorization" in lower:
         yield from (header.span(1) for header in _AUTHORIZATION.finditer(lower))
-    at = 0
+    at = min([found for word in _NAME_WORDS if (found := lower.find(word)) >= 0], default=len(lower))
     while name := _SECRET_NAME.search(lower, at):
         at, before = name.end(), lower[max(0, name.start() - 24) : name.start()]
         if not (name["sign"] or _FLAG.search(before)) or _CURSOR.search(before):

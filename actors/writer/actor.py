@@ -121,9 +121,8 @@ class Writer:
                 self._fail(group, StorageFailed(type(error).__name__), unexpected=True)
             return
         finally:
-            if any(
-                write.erases for write in writes
-            ):  # its caller may have gone, and a failed commit may have taken effect
+            # The caller of an erasing write may have gone, and a failed commit may have taken effect.
+            if any(write.erases for write in writes):
                 self._scrubber.wake()
         self._monitor.counters["commits"] += 1
         now = trio.current_time()
