@@ -17,6 +17,8 @@ from recentd.scripts.cli.text import one_line
 SECTIONS = {
     "Run": {
         "serve": ("cli.serve", "Run the daemon."),
+        "run": ("cli.run.command", "Run a program with its model calls going through the gateway."),
+        "mcp": ("cli.mcp", "Give an agent the history tools, over MCP."),
         "demo": ("cli.demo", "Watch a conversation being compacted. Needs no key and no file."),
         "check": ("cli.check", "Try the configured model with one real summary."),
     },
