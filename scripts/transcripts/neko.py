@@ -67,9 +67,10 @@ def to_recent(transcript: Transcript) -> list[Entry]:
     memo = transcript.memos[-1] if transcript.memos else None
     messages = transcript.messages
     system = next((index for index, message in enumerate(messages) if read(message).role != "system"), len(messages))
-    kept = messages[:system] + messages[max(system, memo.covered if memo else 0) :]
+    prompt = messages[:system] if transcript.current_system is None else transcript.current_system
+    kept = prompt + messages[max(system, memo.covered if memo else 0) :]
     entries = [entry for message in kept for entry in to_entries(message)]
-    if not memo and not system:
+    if not memo and not prompt:
         return entries
     # Without a memo before it, a system prompt would be taken for one.
     text = memo.text if memo else _NO_MEMO[0]

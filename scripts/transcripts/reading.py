@@ -1,24 +1,37 @@
 """Files into transcripts, checked so well that the daemon will take every one of them."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 import attrs
+import msgspec
 
-from recentd.protocol.errors import RecentdError
+from recentd.protocol.errors import BadRequest, RecentdError
 from recentd.protocol.messages import Message, read
-from recentd.scripts.transcripts import langchain, neko
+from recentd.protocol.messages.reading import part_type
+from recentd.scripts.transcripts import langchain, neko, request
 from recentd.scripts.transcripts.checking import checked_message, checked_transcript
 from recentd.scripts.transcripts.documents import read_documents
+from recentd.scripts.transcripts.draft import Draft
+from recentd.scripts.transcripts.formats import FORMATS, Format, format_of
 from recentd.scripts.transcripts.transcript import Transcript, Unreadable
 
 Source = Literal["auto", "neko", "langchain"]
 
 _STANDARD_INPUT = Path("-")
 _NAME_FIELDS = ("id", "conversation", "name")
+_ITEM = re.compile(
+    r"\w+_(call|output)|(mcp|compaction|program|reasoning)\w*"
+    r"|item_reference|additional_tools|configuration_update|current_time_reminder"
+)
+_KNOWN = (
+    f"The known formats are {', '.join(format_.NAME for format_ in FORMATS)}, LangChain, N.E.K.O, recentd's export, "
+    "and the messages or request bodies of OpenAI, Anthropic, Gemini, Bedrock, the Vercel AI SDK and Ollama"
+)
 
 
 def read_transcripts(paths: Iterable[Path], source: Source = "auto") -> Iterator[Transcript]:
@@ -46,10 +59,10 @@ class _FileReader:
 
     def transcripts(self, documents: Iterator[tuple[int, Any]]) -> Iterator[Transcript]:
         for line, value in documents:
-            if _is_message(value) and not self.count:
-                lines, messages = zip((line, value), *documents, strict=True)
-                yield self._transcript(list(messages), "", lines)
-            elif isinstance(value, list) and value and (isinstance(value[0], list) or _has_messages(value[0])):
+            if isinstance(value, dict) and not _is_conversation(value) and not self.count:
+                lines, rows = zip((line, value), *documents, strict=True)
+                yield self._transcript(list(rows), "", lines)
+            elif isinstance(value, list) and value and _is_conversation(value[0]):
                 for index, inner in enumerate(value):
                     yield self._transcript(inner, f"line {line}, conversation at index {index}")
             else:
@@ -58,33 +71,46 @@ class _FileReader:
             raise Unreadable("it holds no conversation")
 
     def _transcript(self, value: Any, place: str, lines: tuple[int, ...] = ()) -> Transcript:
-        """`lines` gives each message's line, in a file of one message a line."""
+        """`lines` gives each row's line, in a file of one row a line."""
         self.count += 1
-        fields = {"messages": value} if isinstance(value, list) else value
-        if not _has_messages(fields) or not isinstance(fields["messages"], list):
-            raise Unreadable(f"{place}: expected an array of messages, or an object with one under `messages`")
+        try:
+            if format_ := format_of(value):
+                place = f"{place}, read as {format_.NAME}".removeprefix(", ")
+                fields = _converted(format_, value)
+            else:
+                fields = self._unconverted(value, place, lines)
+            return checked_transcript(fields | {"id": self._name(fields)})
+        except (RecentdError, msgspec.ValidationError) as error:
+            cause = error.message if isinstance(error, RecentdError) else str(error).replace("`$", "`")
+            raise Unreadable(f"{place}: {cause}" if place else cause) from None
+
+    def _unconverted(self, value: Any, place: str, lines: tuple[int, ...]) -> dict[str, Any]:
+        """The fields of a conversation whose messages are a provider's, or LangChain's."""
+        body = {"messages": value} if isinstance(value, list) else value
+        field = request.messages_field(body)
+        items = request.messages_in(body, field) if field else None
+        if not isinstance(items, list):
+            raise Unreadable(f"{place}: expected an array of messages, or an object with one. {_KNOWN}")
         messages = []
-        for index, item in enumerate(fields["messages"]):
+        for index, item in enumerate(items):
             try:
-                messages.append(_message(item))
+                messages.append(_message(item, exported="times" in body))
             except RecentdError as error:
                 where = f"line {lines[index]}" if lines else f"{place}, message at index {index}"
-                raise Unreadable(f"{where}: {error.message}") from None
-        try:
-            return checked_transcript(self._arranged(fields, messages) | {"id": self._name(fields)})
-        except RecentdError as error:
-            raise Unreadable(f"{place}: {error.message}" if place else error.message) from None
+                advice = f". {_KNOWN}" if isinstance(error, BadRequest) else ""
+                raise Unreadable(f"{where}: {error.message}{advice}") from None
+        return self._arranged(body | {"messages": items, "skipped": request.left_out(body)}, messages)
 
     def _arranged(self, fields: dict[str, Any], messages: list[Message]) -> dict[str, Any]:
-        """The fields, with N.E.K.O's memo taken out of the messages, or Anthropic's `system` put among them."""
+        """The fields, with N.E.K.O's memo taken out of the messages, or a request's system prompt put among them."""
         arranged = {field: value for field, value in fields.items() if value is not None} | {"messages": messages}
         parallel = [field for field in ("times", "input_tokens") if isinstance(fields.get(field), list)]
         if messages and self._is_memo(fields["messages"][0], messages[0]):
             memo = neko.memo_in(read(messages[0]).text)
             arranged["memos"] = [{"covered": 0, "text": memo}] if memo else []
             arranged |= {field: arranged[field][1:] for field in ("messages", *parallel)}
-        elif system := fields.get("system"):
-            arranged["messages"] = [checked_message({"role": "system", "content": system}), *messages]
+        elif (system := request.system_in(fields)) and messages[:1] != [system]:
+            arranged["messages"] = [checked_message(system), *messages]
             arranged |= {field: fields[field][:1] + fields[field] for field in parallel}
         return arranged
 
@@ -103,15 +129,27 @@ class _FileReader:
         return stem if self.count == 1 else f"{stem}-{self.count}"
 
 
-def _is_message(value: object) -> bool:
-    return isinstance(value, dict) and ("role" in value or "type" in value) and "messages" not in value
+def _is_conversation(value: object) -> bool:
+    """As against one row of a conversation."""
+    return isinstance(value, list) or bool(format_of(value) or request.messages_field(value))
 
 
-def _has_messages(value: object) -> bool:
-    return isinstance(value, dict) and "messages" in value and "role" not in value
+def _converted(format_: Format, value: Any) -> dict[str, Any]:
+    draft = Draft()
+    format_.read(value, draft)
+    return draft.fields() | {"messages": list(map(checked_message, draft.messages)), "skipped": dict(draft.skipped)}
 
 
-def _message(item: object) -> Message:
+def _message(item: object, *, exported: bool) -> Message:
     if isinstance(item, dict) and langchain.is_entry(item):
         item = langchain.to_message(item)
-    return checked_message(item)
+    message = checked_message(item)
+    # The daemon passes on items of types that it does not know. In another program's file they are its own events.
+    if (
+        not exported
+        and message.get("role") is None
+        and "parts" not in message
+        and not _ITEM.fullmatch(part_type(message))
+    ):
+        raise BadRequest(f"{part_type(message)!r} is not the type of a Responses item")
+    return message

@@ -23,3 +23,5 @@ class Transcript(Struct, omit_defaults=True):
     pins: list[int] = []
     displaced: list[HistoryEntry[Message]] = []  # what `sync` replaced, in the order of its replacing
     input_tokens: list[int | None] | None = None  # the provider's count for each assistant message's context
+    current_system: list[Message] | None = None  # what the `system` op has put in the place of the stored prompt
+    skipped: dict[str, int] = {}  # what the file held and this does not, in words, and how many
