@@ -17,6 +17,15 @@ json_option = click.option("--json", "json_output", is_flag=True, help="Print JS
 prefix_option = click.option("--prefix", default="", help="Only conversations whose names start with this.")
 
 
+def _not_empty(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    if value == "":  # an unset shell variable must not quietly mean everyone
+        raise click.UsageError("--owner needs a name")
+    return value
+
+
+owner_option = click.option("--owner", callback=_not_empty, help="The conversations whose policy has this `owner`.")
+
+
 def socket_option(command: Callable[..., T]) -> Callable[..., T]:
     """Adds `--socket` and `--config`, and calls the command with the `socket` that `recentd serve` would take."""
 
@@ -46,10 +55,14 @@ def with_client(command: Callable[..., T]) -> Callable[..., T]:
     return socket_option(connected)
 
 
-def listings(client: Client, prefix: str = "", page_size: int | None = None) -> Iterator[Listing]:
+def listings(
+    client: Client, prefix: str = "", page_size: int | None = None, *, owner: str | None = None
+) -> Iterator[Listing]:
     after = None
     while True:
-        result = client.call("list", conversation=prefix or None, after=after, limit=page_size, details=True)
+        result = client.call(
+            "list", conversation=prefix or None, owner=owner, after=after, limit=page_size, details=True
+        )
         page = msgspec.convert(result, Names)
         yield from page.details or ()
         if not page.more:
@@ -67,6 +80,16 @@ def required_listing(client: Client, name: str) -> Listing:
     if found := listing(client, name):
         return found
     raise NotFound(f"there is no conversation named {name!r}; see `recentd list`")
+
+
+def named_or_owned(client: Client, name: str | None, owner: str | None) -> list[Listing]:
+    if (name is None) == (owner is None):
+        raise click.UsageError("give either NAME or --owner")
+    if name is not None:
+        return [required_listing(client, name)]
+    if found := list(listings(client, owner=owner)):
+        return found
+    raise NotFound(f"no conversation has the owner {owner!r}")
 
 
 def existing(client: Client, name: str) -> Conversation:

@@ -16,7 +16,7 @@ import msgspec
 
 from recentd.protocol import Client, Conflict, NotFound
 from recentd.protocol.replies import Listing
-from recentd.scripts.cli.connect import listing, listings, prefix_option, required_listing, with_client
+from recentd.scripts.cli.connect import listing, listings, owner_option, prefix_option, required_listing, with_client
 from recentd.scripts.cli.parallel import in_parallel
 from recentd.scripts.cli.terminal import progress
 from recentd.scripts.cli.text import as_json, counted, label
@@ -31,12 +31,19 @@ _FORMATS = click.Choice(["jsonl", "neko"], case_sensitive=False)
 @click.command("export")
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @prefix_option
+@owner_option
 @click.option("-o", "--output", type=click.Path(path_type=Path, allow_dash=True), help="Where to write, if not here.")
 @click.option("--format", "format_", type=_FORMATS, default="jsonl", show_default=True)
 @click.option("--force", is_flag=True, help="Replace the output file if it exists.")
 @with_client
 def export_command(
-    client: Client, names: tuple[str, ...], prefix: str, output: Path | None, format_: str, force: bool
+    client: Client,
+    names: tuple[str, ...],
+    prefix: str,
+    owner: str | None,
+    output: Path | None,
+    format_: str,
+    force: bool,
 ) -> None:
     """Write the named conversations, or all of them, to standard output or a file.
 
@@ -44,8 +51,8 @@ def export_command(
     reads it back.
     neko is N.E.K.O's recent.json for one NAME, and otherwise a new folder of NAME/recent.json.
     """
-    if names and prefix:
-        raise click.UsageError("give either names or --prefix")
+    if names and (prefix or owner):
+        raise click.UsageError("give either names, or --prefix or --owner")
     output = None if output == Path("-") else output
     folder = format_ == "neko" and len(names) != 1
     if folder and not output:
@@ -53,7 +60,9 @@ def export_command(
     if output and os.path.lexists(output) and (folder or not force or not output.is_file()):
         replaceable = output.is_file() and not folder
         raise click.ClickException(f"{output} exists; choose another name{', or --force' if replaceable else ''}")
-    chosen = [required_listing(client, name) for name in dict.fromkeys(names)] or list(listings(client, prefix))
+    chosen = [required_listing(client, name) for name in dict.fromkeys(names)] or list(
+        listings(client, prefix, owner=owner)
+    )
 
     # A bar would be drawn over the text.
     quiet = output is None and sys.stdout.isatty()
@@ -80,9 +89,9 @@ def _read(client: Client, advance: Callable[[int], None], entry: Listing) -> Tra
     for _ in range(_READ_ATTEMPTS):
         try:
             status = chat.status()
-            count, choices, pins = status.gauge.seq, status.choices, status.pins
+            count, choices, pins, system = status.gauge.seq, status.choices, status.pins, status.system
         except NotFound:  # also if it has no messages and no policy, when it may still hold a memo or displaced ones
-            count, choices, pins = 0, {}, []
+            count, choices, pins, system = 0, {}, [], None
         memos = [memo for memo in chat.memos() if memo.covered <= count]
         entries = []
         for stored in islice(chat.entries(), count):
@@ -97,7 +106,7 @@ def _read(client: Client, advance: Callable[[int], None], entry: Listing) -> Tra
         if len(entries) == count and (untouched or entries == list(islice(chat.entries(), count))):
             displaced = list(chat.entries(displaced=True))  # last, so that what a `sync` replaces now is not missed
             messages, times = [stored.message for stored in entries], [stored.time for stored in entries]
-            return Transcript(entry.name, messages, times, choices, memos, pins, displaced)
+            return Transcript(entry.name, messages, times, choices, memos, pins, displaced, current_system=system)
     raise Conflict(f"{entry.name!r} keeps being rewound while it is read")
 
 

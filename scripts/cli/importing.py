@@ -18,7 +18,7 @@ from recentd.scripts.cli.connect import with_client
 from recentd.scripts.cli.importer import Importer, fallback_name, fingerprint
 from recentd.scripts.cli.parallel import in_parallel
 from recentd.scripts.cli.terminal import progress
-from recentd.scripts.cli.text import counted, label
+from recentd.scripts.cli.text import counted, describe_skipped, label
 from recentd.scripts.transcripts import Source, Transcript, Unreadable, read_transcripts
 from recentd.scripts.transcripts.checking import check_name
 
@@ -45,6 +45,9 @@ def import_command(
 ) -> None:
     """Store the conversations in JSON or JSON Lines files, or in a N.E.K.O memory folder. `-` is standard input.
 
+    It reads providers' messages and request bodies; Claude Code, Codex and pi session logs; ChatGPT, Claude.ai and
+    Open WebUI exports; ShareGPT, SillyTavern, pydantic-ai and LangChain files; and what `recentd export` writes.
+
     If any file cannot be read, nothing is stored. What is stored already is skipped, so an import can be run again.
     A conversation whose name holds other messages is stored beside it, under a new name.
     """
@@ -62,6 +65,8 @@ def import_command(
         except Unreadable as error:
             raise click.ClickException(f"{error}. Nothing was imported.") from None
         _store(client, spool)
+    if spool.skipped:
+        click.echo(f"Skipped {describe_skipped(spool.skipped)}.")
 
 
 @attrs.define
@@ -72,11 +77,13 @@ class _Spool:
     count: int = 0
     messages: int = 0
     empty: int = 0
+    skipped: Counter[str] = attrs.Factory(Counter)
     fingerprints: dict[str, str] = attrs.Factory(dict)  # by name
     renamed: list[tuple[str, str]] = attrs.Factory(list)
 
     def add(self, transcript: Transcript) -> None:
-        if not (transcript.messages or transcript.memos or transcript.policy or transcript.displaced):
+        self.skipped.update(transcript.skipped)
+        if transcript == Transcript(transcript.id, [], transcript.times, skipped=transcript.skipped):
             self.empty += 1
             return
         wanted, content = transcript.id, fingerprint(transcript)

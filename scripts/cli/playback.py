@@ -27,7 +27,7 @@ def play(chat: Conversation, transcript: Transcript, *, calibrate: bool = False)
     pins = sorted(transcript.pins, reverse=True)
     sent, report, whole = 0, None, bool(transcript.input_tokens)
     previous: list[Any] | None = None
-    for call in _model_calls(messages):
+    for call in model_calls(messages):
         began = time.perf_counter()
         context = chat.turn(messages[sent:call], times=times and times[sent:call], input_tokens=report)
         seconds, sent = time.perf_counter() - began, call
@@ -44,7 +44,7 @@ def play(chat: Conversation, transcript: Transcript, *, calibrate: bool = False)
         chat.append(messages[sent:], times=times and times[sent:], input_tokens=report)
 
 
-def _model_calls(messages: list[Message]) -> Iterator[int]:
+def model_calls(messages: list[Message]) -> Iterator[int]:
     """The indexes where a model's turn begins. A Responses turn is several items in a row."""
     within_turn = False
     for index, reading in enumerate(map(read, messages)):

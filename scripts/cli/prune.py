@@ -35,17 +35,17 @@ def prune_command(client: Client, age: str, prefix: str, dry_run: bool, yes: boo
     if dry_run:
         for entry in old:
             click.echo(listing_line(entry))
-        click.echo(f"Would delete {_amount(old)}.")
+        click.echo(f"Would delete {describe_amount(old)}.")
         return
     if old and not yes:
-        _ask(old)
+        confirm_deletion(old, "add --yes to do it, or --dry-run to list them")
     deleted = []
     with progress("Deleting", len(old)) as advance, in_parallel(partial(delete_if_unchanged, client), old) as results:
         for entry, gone in zip(old, results, strict=True):
             deleted += [entry] if gone else []
             advance(1)
     kept = f" Skipped {len(old) - len(deleted):,} that changed meanwhile." if len(deleted) < len(old) else ""
-    click.echo(f"Deleted {_amount(deleted)}.{kept}")
+    click.echo(f"Deleted {describe_amount(deleted)}.{kept}")
 
 
 def delete_if_unchanged(client: Client, entry: Listing) -> bool:
@@ -68,16 +68,16 @@ def _seconds(age: str) -> float:
     return float(match[1]) * _SECONDS_BY_UNIT[match[2]]
 
 
-def _ask(old: list[Listing]) -> None:
+def confirm_deletion(old: list[Listing], advice: str) -> None:
     if not sys.stdin.isatty():
-        raise click.ClickException(f"this would delete {_amount(old)}; add --yes to do it, or --dry-run to list them")
+        raise click.ClickException(f"this would delete {describe_amount(old)}; {advice}")
     for entry in old[:_SHOWN_BEFORE_ASKING]:
         click.echo(listing_line(entry), err=True)
     if len(old) > _SHOWN_BEFORE_ASKING:
         click.echo(f"and {len(old) - _SHOWN_BEFORE_ASKING:,} more", err=True)
-    if not click.confirm(f"Delete {_amount(old)} for good?", err=True):
+    if not click.confirm(f"Delete {describe_amount(old)} for good?", err=True):
         raise click.ClickException("nothing was deleted")
 
 
-def _amount(entries: list[Listing]) -> str:
+def describe_amount(entries: list[Listing]) -> str:
     return f"{counted(len(entries), 'conversation')} with {counted(sum(entry.seq for entry in entries), 'message')}"

@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 import statistics
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,17 @@ from recentd.protocol import CannotFit, Client, Conversation, NotFound, Policy, 
 from recentd.protocol.limits import MAX_NAME_CHARS
 from recentd.protocol.policy import MAX_BUDGET, MIN_BUDGET
 from recentd.scripts.bench.numbers import percentile
+from recentd.scripts.cli.bills import Bills
 from recentd.scripts.cli.connect import json_option, socket_option
-from recentd.scripts.cli.playback import play
+from recentd.scripts.cli.playback import model_calls, play
+from recentd.scripts.cli.savings import CAVEAT, share
 from recentd.scripts.cli.terminal import display, fields, progress
-from recentd.scripts.cli.text import as_json, counted, label
+from recentd.scripts.cli.text import as_json, counted, describe_skipped, label
 from recentd.scripts.testing.process import DaemonProcess
 from recentd.scripts.testing.validator import Validator
 from recentd.scripts.transcripts import Transcript, Unreadable, read_transcripts
+
+_NO_OWNER = {"owner": None}  # or the copy would be recalled in the real owner's conversations
 
 
 @click.command("replay")
@@ -28,10 +33,17 @@ from recentd.scripts.transcripts import Transcript, Unreadable, read_transcripts
 @click.option("--budget", type=click.IntRange(MIN_BUDGET, MAX_BUDGET), help="Instead of the file's or the daemon's.")
 @click.option("--calibrate", is_flag=True, help="Report the file's `input_tokens` to the daemon, as a caller would.")
 @click.option("--keep", is_flag=True, help="Leave the conversations in the running daemon.")
+@click.option("--chart", metavar="FILE", type=click.Path(path_type=Path, dir_okay=False), help="Draw it, as SVG.")
 @json_option
 @socket_option
 def replay_command(
-    paths: tuple[Path, ...], budget: int | None, calibrate: bool, keep: bool, json_output: bool, socket: str | None
+    paths: tuple[Path, ...],
+    budget: int | None,
+    calibrate: bool,
+    keep: bool,
+    chart: Path | None,
+    json_output: bool,
+    socket: str | None,
 ) -> None:
     """Play transcripts as an application would, asking for a context before each assistant message.
 
@@ -42,6 +54,10 @@ def replay_command(
         transcripts = list(read_transcripts(paths))
     except Unreadable as error:
         raise click.ClickException(str(error)) from None
+    if not any(any(model_calls(transcript.messages)) for transcript in transcripts):
+        raise click.ClickException("there is nothing to replay: no assistant message follows another message")
+    if chart and not chart.parent.is_dir():
+        raise click.UsageError(f"--chart: there is no folder {chart.parent}")
     if calibrate and not any(transcript.input_tokens for transcript in transcripts):
         raise click.UsageError("--calibrate needs a file with `input_tokens`")
 
@@ -52,7 +68,7 @@ def replay_command(
         for number, transcript in enumerate(transcripts, 1):
             chat = client.conversation(f"{prefix}{number}-{transcript.id}"[:MAX_NAME_CHARS])
             with contextlib.nullcontext() if keep else _deleted_afterwards(chat):
-                policy = chat.configure(**transcript.policy | ({"budget": budget} if budget else {}))
+                policy = chat.configure(**transcript.policy | _NO_OWNER | ({"budget": budget} if budget else {}))
                 try:
                     for played in tally.count(chat, transcript, policy, calibrate):
                         advance(played)
@@ -60,12 +76,16 @@ def replay_command(
                     raise click.ClickException(f"{transcript.id}: {error.message}") from None
 
     report = {"conversations": len(transcripts), "messages": total, "summarizer": summarizer} | tally.report()
+    report["skipped"] = dict(sum((Counter(transcript.skipped) for transcript in transcripts), Counter[str]()))
     if keep:
         report["prefix"] = prefix
     if json_output:
         click.echo(as_json(report, indent=2))
     else:
         display(fields(_lines(report)))
+    if chart:
+        title = transcripts[0].id if len(transcripts) == 1 else counted(len(transcripts), "conversation")
+        chart.write_text(tally.bills.chart(title, summarizer), encoding="utf-8")
     if tally.invalid:
         raise click.ClickException(f"the first invalid context: {tally.invalid[0]}")
     if tally.over_budget:
@@ -100,6 +120,7 @@ class _Tally:
     seconds: list[float] = attrs.Factory(list)
     errors: list[float] = attrs.Factory(list)  # of our count, against the provider's
     invalid: list[str] = attrs.Factory(list)  # why, for each context that a provider would refuse
+    bills: Bills = attrs.Factory(Bills)
     budget: int = 0
     over_budget: int = 0
     degraded: int = 0
@@ -110,9 +131,11 @@ class _Tally:
         """Plays a transcript, and yields how many messages each turn took."""
         played, validator = 0, Validator(transcript.messages)
         recount = not calibrate and policy.token_scale >= 1  # a lower scale lets in more of the validator's tokens
+        self.bills.begin(transcript.messages)
         for turn in play(chat, transcript, calibrate=calibrate):
             context = turn.context
             self.tokens.append(context.tokens)
+            self.bills.add(context, chat.status().gauge.savings)
             self.seconds.append(turn.seconds)
             self.budget = max(self.budget, context.budget)
             self.over_budget += context.tokens > context.budget
@@ -140,6 +163,7 @@ class _Tally:
             "tokens": _spread(self.tokens),
             "latency_ms": _spread([round(seconds * 1000, 2) for seconds in self.seconds]),
             "count_error": _spread([round(error, 4) for error in self.errors]),
+            "savings": self.bills.report(),
         }
 
 
@@ -152,14 +176,15 @@ def _spread(values: list[float] | list[int]) -> dict[str, float] | None:
 
 def _lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "played", f"{counted(report['conversations'], 'conversation')}, {counted(report['messages'], 'message')}"
+    if report["skipped"]:
+        yield "skipped", describe_skipped(report["skipped"])
     yield "summarizer", label(report["summarizer"])
     yield (
         "contexts",
         "{contexts:,}; {over_budget:,} over budget, {invalid:,} invalid, {degraded:,} degraded".format(**report),
     )
-    if report["contexts"]:
-        yield "tokens", "median {median:,}, most {max:,}, ".format(**report["tokens"]) + f"budget {report['budget']:,}"
-        yield "latency", "median {median} ms, p99 {p99} ms, most {max} ms".format(**report["latency_ms"])
+    yield "tokens", "median {median:,}, most {max:,}, ".format(**report["tokens"]) + f"budget {report['budget']:,}"
+    yield "latency", "median {median} ms, p99 {p99} ms, most {max} ms".format(**report["latency_ms"])
     if report["extending"] is not None:
         yield "steps", f"{report['steps']:,}; {report['extending']:.1%} of contexts extend the previous one"
     if report["count_error"]:
@@ -167,5 +192,11 @@ def _lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
             "count error",
             "median {median:.1%}, most {max:.1%}, against the provider's".format(**report["count_error"]),
         )
+    savings = report["savings"]
+    sent = share(savings["sent"], savings["whole"])
+    yield "sent", "{sent:,} of the whole history's {whole:,} tokens".format(**savings) + f" ({sent})"
+    ours, sliding = (share(savings[bill], savings["whole_bill"]) for bill in ("bill", "sliding_bill"))
+    yield "bill", f"{ours} of the whole history's, with caching and summaries; a sliding window's is {sliding}"
+    yield "", CAVEAT
     if "prefix" in report:
         yield "kept as", f"{report['prefix']}*"

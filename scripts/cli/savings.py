@@ -17,5 +17,9 @@ def describe_savings(savings: Savings) -> str:
     )
 
 
+def savings_rows(savings: Savings) -> list[tuple[str, str]]:
+    return [("sent", describe_savings(savings)), ("", CAVEAT)] if savings.whole else []
+
+
 def share(part: int, whole: int) -> str:
     return f"{part / whole:.0%}" if whole else "-"

@@ -8,31 +8,41 @@ from textwrap import indent
 import click
 from rich.text import Text
 
-from recentd.protocol import Client, Conversation, ConversationStatus, HistoryEntry, NotFound
+from recentd.protocol import Client, Context, Conversation, ConversationStatus, HistoryEntry, NotFound
 from recentd.protocol.messages import Message, read
 from recentd.protocol.messages.unfolding import unfolded
+from recentd.protocol.requests import MAX_SEQ
 from recentd.scripts.cli.connect import existing, json_option, with_client
+from recentd.scripts.cli.savings import savings_rows
+from recentd.scripts.cli.standing import stretches
 from recentd.scripts.cli.terminal import Cell, bar, display, fields, table
 from recentd.scripts.cli.text import as_json, counted, label, one_line, span, visible
 
 _PAGE = 1_000
+_CONTEXT_FIELDS = ("tokens", "budget", "degraded", "recalled", "messages")
 
 
 @click.command("show")
 @click.argument("name")
 @click.argument("seqs", metavar="[SEQ]", required=False)
+@click.option("--at", metavar="SEQ", type=click.IntRange(1, MAX_SEQ), help="As it was when this was the last message.")
 @json_option
 @with_client
-def show_command(client: Client, name: str, seqs: str | None, json_output: bool) -> None:
+def show_command(client: Client, name: str, seqs: str | None, at: int | None, json_output: bool) -> None:
     """Show a conversation's window: its parts and their tokens, the memo, and what is pending and why.
 
     With SEQ, print stored messages in full instead: one (12), a range (12-20), or all from one on (12-).
+
+    With --at, print the context that the model was given then, and where each message stood: verbatim, clipped,
+    summarised or gone. With both, print only where the messages of SEQ stood.
     """
     first, last = _range(seqs) if seqs is not None else (0, 0)
     chat = existing(client, name)
-    if seqs is not None:
+    if at is not None:
+        _display_past(chat.context(at=at), (first, last) if seqs else None, json_output)
+    elif seqs is not None:
         for entry in _entries(chat, first, last):
-            click.echo(as_json(entry) if json_output else _message(entry))
+            click.echo(as_json(entry) if json_output else _message(entry.seq, entry.message, entry.time))
     elif json_output:
         click.echo(as_json(chat.status(), indent=2))
     else:
@@ -53,6 +63,31 @@ def _display_window(status: ConversationStatus) -> None:
         display("", Text("LEDGER", "bold"), one_line("  ".join(status.ledger)))
     if status.memo:
         display("", Text("MEMO", "bold"), visible(status.memo))
+
+
+def _display_past(context: Context, seqs: tuple[int, int] | None, json_output: bool) -> None:
+    first, last = seqs or (1, context.seq)
+    if first > context.seq:
+        raise NotFound(f"message {first} came after message {context.seq}")
+    stood = stretches(context, first, min(last, context.seq))
+    if json_output:
+        served = {field: getattr(context, field) for field in _CONTEXT_FIELDS if not seqs}
+        click.echo(as_json({"seq": context.seq, "stood": stood} | served, indent=2))
+        return
+    spans: dict[str, list[str]] = {}
+    for stretch in stood:
+        spans.setdefault(stretch.place, []).append(span(stretch.first, stretch.last))
+    rows = [(place, ", ".join(found)) for place, found in spans.items()]
+    if seqs:
+        display(fields(rows))
+        return
+    size = f"{context.tokens:,} of {context.budget:,} tokens{'; degraded' if context.degraded else ''}"
+    recalled = ", ".join(f"{source.seq} of {label(source.conversation)}" for source in context.recalled)
+    display(
+        fields([("context", f"after message {context.seq}: {size}"), *rows, ("recalled", recalled or "nothing")]), ""
+    )
+    for number, message in enumerate(context.messages, 1):
+        click.echo(_message(f"#{number}", message))
 
 
 def _facts(status: ConversationStatus) -> Iterator[tuple[str, Cell]]:
@@ -78,6 +113,7 @@ def _facts(status: ConversationStatus) -> Iterator[tuple[str, Cell]]:
         yield "failures", Text(f"{status.failures} on this input{advice}", "red")
     chosen = ", ".join(f"{key}={as_json(value).decode()}" for key, value in status.choices.items())
     yield "policy", chosen or "the daemon's defaults"
+    yield from savings_rows(gauge.savings)
 
 
 def _range(seqs: str) -> tuple[int, int]:
@@ -102,8 +138,8 @@ def _entries(chat: Conversation, first: int, last: int) -> Iterator[HistoryEntry
         after = page.entries[-1].seq
 
 
-def _message(entry: HistoryEntry[Message]) -> str:
-    reading = unfolded(read(entry.message))
+def _message(number: int | str, message: Message, time: str = "") -> str:
+    reading = unfolded(read(message))
     speaker = f"{reading.role} ({label(reading.name)})" if reading.name else reading.role
     body = [
         *(f"[result of {result.call_id}]\n{result.text}" for result in reading.results),
@@ -111,7 +147,7 @@ def _message(entry: HistoryEntry[Message]) -> str:
         *(f"[{media.kind}]" for media in reading.media),
         *(f"[call {call.id}] {call.name} {call.arguments}" for call in reading.calls),
     ]
-    heading = click.style(f"{entry.seq}  {speaker}  {label(entry.time)}", bold=True)
+    heading = click.style(f"{number}  {speaker}  {label(time)}".rstrip(), bold=True)
     # Indented, so that no message can pass for the heading of another.
     text = indent(visible("\n".join(filter(None, body))), "    ")
     return f"{heading}\n{text}\n"

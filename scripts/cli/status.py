@@ -6,6 +6,7 @@ from rich.text import Text
 from recentd.protocol import Client
 from recentd.protocol.replies import Breaker, Usage
 from recentd.scripts.cli.connect import json_option, with_client
+from recentd.scripts.cli.savings import savings_rows
 from recentd.scripts.cli.terminal import display, fields
 from recentd.scripts.cli.text import as_json, duration, label, one_line
 
@@ -28,6 +29,7 @@ def status_command(client: Client, json_output: bool) -> None:
         ("now", describe_counts(status.levels)),
         ("totals", describe_counts(status.counters)),
         ("model", describe_usage(status.usage)),
+        *savings_rows(status.savings),
     ]
     display(fields(rows))
 

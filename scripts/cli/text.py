@@ -2,8 +2,11 @@
 
 import json
 import re
+from collections.abc import Mapping
 from datetime import datetime
+from typing import IO
 
+import click
 import msgspec
 
 # Control characters, the line and paragraph separators, direction overrides, and halves of surrogate pairs.
@@ -34,6 +37,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def describe_skipped(skipped: Mapping[str, int]) -> str:
+    return "; ".join(f"{one_line(what)}: {count:,}" for what, count in skipped.items())
+
+
 def span(first: int, last: int) -> str:
     return str(first) if first == last else f"{first}-{last}"
 
@@ -49,3 +56,14 @@ def duration(seconds: float) -> str:
 
 def local_time(unix: float, pattern: str = "%Y-%m-%d %H:%M") -> str:
     return datetime.fromtimestamp(unix).strftime(pattern)
+
+
+def read_text(file: IO[bytes]) -> str:
+    """A file's text, without the line break that ends it."""
+    try:
+        text = file.read().decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise click.ClickException("the text is not UTF-8") from None
+    if not text.strip():
+        raise click.ClickException("the text is empty")
+    return text
