@@ -31,10 +31,12 @@ class UsageReader:
             if _USAGE in lines or _TOO_LONG in lines:
                 for line in lines.splitlines():
                     self._read(line.removeprefix(b"data:"))
-        elif len(self._pending) < limits.MAX_INSPECTED_BYTES:  # what is cut short is not JSON, and is passed over
-            self._pending += chunk
-            if len(self._pending) == self._length:
-                self.finish()
+            return
+        self._pending += chunk
+        if len(self._pending) == self._length:
+            self.finish()
+        elif len(self._pending) > limits.MAX_INSPECTED_BYTES:
+            self._pending.clear()  # the rest is not JSON by itself, and so is passed over too
 
     def finish(self) -> None:
         self._read(self._pending.removeprefix(b"data:"))
