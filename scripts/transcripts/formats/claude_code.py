@@ -57,7 +57,7 @@ def read(value: Any, draft: Draft) -> None:
             draft.skip(OWN_SUMMARIES)
         elif message.model == "<synthetic>":
             draft.skip("notices that no model wrote")
-        elif message.id and message.id in replies:
+        elif message.id and replies.get(message.id):
             replies[message.id] += _blocks(message.content)
         elif message.role == "assistant":
             replies[message.id] = _blocks(message.content)
@@ -66,6 +66,7 @@ def read(value: Any, draft: Draft) -> None:
             for block in _blocks(message.content):
                 draft.add_result_block(block, row.timestamp)
         else:
+            replies.clear()  # some proxies give every reply the same id
             draft.say(message.role, message.content, row.timestamp)
 
 

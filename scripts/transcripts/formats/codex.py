@@ -27,7 +27,8 @@ def matches(value: Any) -> bool:
 
 
 def _is_older_form(value: Any) -> bool:
-    return isinstance(value, list) and any_row_has(value[:1], "id", "timestamp", "instructions")
+    header: Any = value[0] if isinstance(value, list) and value else None
+    return has(header, "id", "timestamp") and header.keys() <= {"id", "timestamp", "instructions", "git"}
 
 
 def read(value: Any, draft: Draft) -> None:
