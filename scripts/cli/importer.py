@@ -98,7 +98,7 @@ class Importer:
         with _policy_applied(chat, transcript, choices):
             self._put_memos(chat, [memo for memo in transcript.memos if memo.covered <= stored])
             self._append(chat, transcript, stored)
-            if transcript.current_system is not None:
+            if transcript.current_system is not None and not (stored and chat.status().system is not None):
                 chat.system(transcript.current_system)
             for seq in transcript.pins:
                 chat.pin(seq)

@@ -85,7 +85,7 @@ def replay_command(
         display(fields(_lines(report)))
     if chart:
         title = transcripts[0].id if len(transcripts) == 1 else counted(len(transcripts), "conversation")
-        chart.write_text(tally.bills.chart(title, summarizer), encoding="utf-8")
+        chart.write_text(tally.bills.chart(title, summarizer.partition(" at ")[0]), encoding="utf-8")
     if tally.invalid:
         raise click.ClickException(f"the first invalid context: {tally.invalid[0]}")
     if tally.over_budget:
