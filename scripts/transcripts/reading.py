@@ -136,7 +136,10 @@ def _is_conversation(value: object) -> bool:
 
 def _converted(format_: Format, value: Any) -> dict[str, Any]:
     draft = Draft()
-    format_.read(value, draft)
+    try:
+        format_.read(value, draft)
+    except UnicodeEncodeError:  # in a message's text it is replaced instead
+        raise BadRequest("a field that should hold no such text has half of a surrogate pair") from None
     return draft.fields() | {"messages": list(map(checked_message, draft.messages)), "skipped": dict(draft.skipped)}
 
 
