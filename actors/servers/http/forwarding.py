@@ -1,24 +1,23 @@
 """What the provider is sent for a call to a model. If fitting goes wrong, the client's own request goes on."""
 
-import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple
 
-import msgspec
 import trio
+from msgspec import Raw
 from msgspec.structs import replace
 
-from recentd.actors.llm.error_replies import classify_error, error_in
-from recentd.actors.llm.errors import TooLong
 from recentd.actors.router import Router
 from recentd.actors.runtime import threads
 from recentd.actors.runtime.events import log
 from recentd.actors.servers.http import limits
+from recentd.actors.servers.http.apis.anthropic import without_thinking_blocks
 from recentd.actors.servers.http.apis.api import Api, ModelRequest
 from recentd.actors.servers.http.errors import Unfittable
 from recentd.actors.servers.http.exchange import Exchange, Headers
+from recentd.actors.servers.http.provider_errors import INVALID, says_thinking_is_unbound, says_too_long
 from recentd.actors.servers.http.upstream import UpstreamReply
 from recentd.actors.servers.http.usage import UsageReader
 from recentd.protocol.errors import RecentdError
@@ -26,10 +25,6 @@ from recentd.protocol.gateway import Caller, Fitted, History
 
 Send = Callable[[Headers, bytes], Awaitable[UpstreamReply]]
 
-_INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
-_MAYBE_TOO_LONG = (*_INVALID, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.TOO_MANY_REQUESTS)
-# A shorter history would not help with these.
-_OUTPUT_LIMIT_TOO_HIGH = re.compile(rb"supports at most \d+ completion tokens|maximum allowed number of output tokens")
 _TINY_OUTPUT_LIMIT = 64
 _SCAN_SPEED_UP = 32  # finding where each message ends, beside reading it
 _MAX_REASON_CHARS = 300
@@ -46,7 +41,7 @@ class Forwarder:
         self._fitter = router.fitter
         self._counters = router.counters
         self._fits = fits
-        self._warned_of_output_limit = False
+        self._warned: set[str] = set()
         self._counters.update(gateway_requests=0, gateway_skipped=0, gateway_too_long=0)
 
     async def forward(self, exchange: Exchange, api: Api, caller: Caller, send: Send) -> Forwarded:
@@ -54,35 +49,35 @@ class Forwarder:
         body, encoding = await exchange.read_body()
         self._counters["gateway_requests"] += 1
         send_body = partial(send, _headers_for_upstream(exchange, encoding))
+        request = None
         try:
             if encoding:
                 raise Unfittable("the body is not gzip, deflate or zstd that can be read")
             request = await threads.compute(len(body) // _SCAN_SPEED_UP, partial(api.read, body))
             caller = replace(caller, session=caller.session or request.session)
-            reply, fitted = await self._send_fitted(caller, request, send_body)
+            reply, fitted = await self._send_fitted(caller, request, partial(_send_messages, send_body, request))
         except Unfittable as error:
-            reason = str(error)
+            reason = str(error)[:_MAX_REASON_CHARS].strip()
         else:
             return Forwarded(reply, _fitted_headers(fitted), self._usage_reader(api, caller, request, fitted, reply))
         self._counters["gateway_skipped"] += 1
-        printable = reason[:_MAX_REASON_CHARS].encode("unicode_escape").strip()
-        return Forwarded(await send_body(body), [(b"x-recentd-skipped", printable)], None)
+        kind = reason.partition(":")[0]  # the rest may quote a message
+        self._warn_once(kind, "request forwarded unchanged", reason=kind)
+        reply = await (_send_messages(send_body, request, None) if request else send_body(body))
+        return Forwarded(reply, [(b"x-recentd-skipped", reason.encode("unicode_escape"))], None)
 
     async def _send_fitted(
-        self, caller: Caller, request: ModelRequest, send: Callable[[bytes], Awaitable[UpstreamReply]]
+        self, caller: Caller, request: ModelRequest, send: Callable[[list[Raw] | None], Awaitable[UpstreamReply]]
     ) -> tuple[UpstreamReply, Fitted]:
         """Raises Unfittable."""
         fitted = await self._fit(caller, request.history)
         self._check_output_limit(request, fitted)
-        reply = await send(request.with_messages(fitted.messages))
+        reply = await send(fitted.messages)
         try:
-            too_long = await _says_too_long(reply)
-            if too_long and (smaller := await self._fit_smaller(caller, request.history, fitted)):
+            if await says_too_long(reply) and (smaller := await self._fit_smaller(caller, request.history, fitted)):
                 await reply.aclose()
-                fitted, reply = smaller, await send(request.with_messages(smaller.messages))
-                too_long = await _says_too_long(reply)
-            if reply.status in _INVALID and not too_long and fitted.messages is not None:
-                log.warning("fitted request refused", extra={"fields": {"conversation": fitted.conversation}})
+                fitted, reply = smaller, await send(smaller.messages)
+            if reply.status in INVALID and fitted.messages is not None and not await says_too_long(reply):
                 raise Unfittable(f"the provider refused the fitted request (HTTP {reply.status})")
         except BaseException:
             await reply.aclose()
@@ -129,12 +124,14 @@ class Forwarder:
         return outcome
 
     def _check_output_limit(self, request: ModelRequest, fitted: Fitted) -> None:
-        limit = request.output_limit
-        if limit and limit <= _TINY_OUTPUT_LIMIT and fitted.sent < fitted.received and not self._warned_of_output_limit:
-            self._warned_of_output_limit = True
+        if request.output_limit and request.output_limit <= _TINY_OUTPUT_LIMIT and fitted.sent < fitted.received:
             advice = "the client may count the whole history against the model's window; tell it of a larger window"
-            fields = {"conversation": fitted.conversation, "limit": limit, "advice": advice}
-            log.warning("tiny output limit", extra={"fields": fields})
+            self._warn_once("output limit", "tiny output limit", conversation=fitted.conversation, advice=advice)
+
+    def _warn_once(self, kind: str, event: str, **fields: object) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            log.warning(event, extra={"fields": fields})
 
     def _usage_reader(
         self, api: Api, caller: Caller, request: ModelRequest, fitted: Fitted, reply: UpstreamReply
@@ -151,6 +148,25 @@ class Forwarder:
         )
 
 
+async def _send_messages(
+    send: Callable[[bytes], Awaitable[UpstreamReply]], request: ModelRequest, messages: list[Raw] | None
+) -> UpstreamReply:
+    """Signed thinking holds only after the messages that the model saw. Those may have been fitted while these are
+    not, or the other way round; the request then goes again without it.
+    """
+    reply = await send(request.with_messages(messages))
+    try:
+        if not await says_thinking_is_unbound(reply):
+            return reply
+        sent = messages or request.history.messages
+        unsigned = await threads.compute(sum(map(len, sent)), partial(without_thinking_blocks, sent))
+    except BaseException:
+        await reply.aclose()
+        raise
+    await reply.aclose()
+    return await send(request.with_messages(unsigned))
+
+
 def _headers_for_upstream(exchange: Exchange, encoding: bytes | None) -> Headers:
     """The reply is asked for uncompressed, so that its usage can be read and no compressor holds a stream back."""
     dropped = (b"accept-encoding",) if encoding else (b"accept-encoding", b"content-encoding")
@@ -165,15 +181,3 @@ def _fitted_headers(fitted: Fitted) -> Headers:
     if fitted.conversation:
         headers.append((b"x-recentd-conversation", fitted.conversation.encode()))
     return headers
-
-
-async def _says_too_long(reply: UpstreamReply) -> bool:
-    if reply.status not in _MAYBE_TOO_LONG:
-        return False
-    body = await reply.peek()
-    try:
-        decoded = msgspec.json.decode(body)
-    except (ValueError, RecursionError):
-        decoded = body.decode(errors="replace")
-    error = classify_error(reply.status, reply.headers, error_in(decoded) or decoded)
-    return isinstance(error, TooLong) and not _OUTPUT_LIMIT_TOO_HIGH.search(body)

@@ -1,7 +1,6 @@
 """Calls to one provider. Each has a transport to itself, which is used again if its reply was read to the end."""
 
 import contextlib
-from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from http import HTTPStatus
@@ -97,22 +96,22 @@ class UpstreamReply:
         self.headers = response.headers
         self._stream = response.stream
         self._chunks = aiter(self._stream)
-        self._peeked: deque[bytes] = deque()
+        self._peeked = bytearray()
         self._ended = False
         self._release: Callable[[bool], Awaitable[None]] | None = release
 
     async def read_some(self) -> bytes:
         """The next bytes as they arrived, or nothing at the end. Raises Refusal."""
-        return self._peeked.popleft() if self._peeked else await self._receive()
+        if not self._peeked:
+            return await self._receive()
+        peeked, self._peeked = self._peeked, bytearray()
+        return bytes(peeked)
 
     async def peek(self) -> bytes:
         """The body, or the start of a long one. `read_some` still gives all of it."""
-        body = bytearray()
-        while len(body) < limits.MAX_INSPECTED_BYTES and (chunk := await self._receive()):
-            body += chunk
-        if body:
-            self._peeked.append(bytes(body))
-        return bytes(body)
+        while len(self._peeked) < limits.MAX_INSPECTED_BYTES and (chunk := await self._receive()):
+            self._peeked += chunk
+        return bytes(self._peeked)
 
     async def aclose(self) -> None:
         """Before the end of the reply, this closes the connection, which tells the provider to stop."""

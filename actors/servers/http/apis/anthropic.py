@@ -1,10 +1,16 @@
 """Anthropic's messages."""
 
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
 import msgspec
 from msgspec import Raw, Struct
 
 from recentd.actors.servers.http.apis.api import Api, Count
 from recentd.actors.servers.http.apis.providers import ANTHROPIC
+from recentd.protocol.messages import read
+from recentd.protocol.messages.editing import without_thinking
 
 _RUN_BY_SERVER = ("server_tool_use", "mcp_tool_use", "compaction")
 
@@ -43,3 +49,12 @@ class Messages(Api):
         if any(block.type in _RUN_BY_SERVER for block in reply.content or ()):
             return None
         return sum(filter(None, (usage.input_tokens, usage.cache_creation_input_tokens, usage.cache_read_input_tokens)))
+
+
+def without_thinking_blocks(messages: Sequence[Raw]) -> list[Raw]:
+    unsigned = list(messages)
+    for at, json in enumerate(messages):
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):  # the provider may still read it
+            if read(message := msgspec.json.decode(json, type=dict[str, Any])).signed:
+                unsigned[at] = Raw(msgspec.json.encode(without_thinking(message)))
+    return unsigned

@@ -108,6 +108,22 @@ def test_a_fitted_request_that_is_refused_as_invalid_goes_on_unchanged(app, prov
     assert [request.messages == LONG for request in provider.requests] == [False, True]
 
 
+def test_thinking_from_a_fitted_request_does_not_fail_one_that_goes_on_unchanged(app, provider):
+    provider.default = Reply(thinking="Hm.", text="Yes.")
+    signed = ask(app, LONG, MESSAGES).json()["content"]
+    messages = [*LONG, say(signed, "assistant"), say("Go on.")]
+    reply = ask(app, messages, MESSAGES, {"x-recentd-conversation": "too long a name" * 20})
+    assert (reply.status_code, "x-recentd-skipped" in reply.headers) == (200, True)
+    assert provider.requests[-1].messages == [*LONG, say(signed[1:], "assistant"), say("Go on.")]
+
+
+def test_thinking_from_an_unchanged_request_does_not_keep_the_next_from_being_fitted(app, provider):
+    provider.script("bad_request", Reply(thinking="Hm.", text="Yes."))
+    signed = ask(app, LONG, MESSAGES).json()["content"]
+    provider.window = BUDGET
+    stored_name(ask(app, [*LONG, say(signed, "assistant"), say("Go on.")], MESSAGES))
+
+
 @pytest.mark.parametrize(
     ("messages", "error", "status"),
     [(dialogue(3), "bad_request", 400), (LONG, "rate_limit", 429), (LONG, "server_error", 503), (LONG, "bad_key", 401)],

@@ -14,6 +14,7 @@ from recentd.actors.daemon import open_actors
 from recentd.actors.runtime import threads
 from recentd.actors.servers.http import exchange, limits
 from recentd.actors.servers.http.server import serve_http
+from recentd.actors.servers.prometheus import _StatusCollector
 from recentd.actors.summarizer import open_summarizer
 from recentd.protocol.errors import StorageFailed
 from recentd.scripts.testing.strict_provider import Reply
@@ -147,6 +148,17 @@ async def test_beyond_loopback_the_gateway_needs_the_token(serving):
         requests = [raw_request(CHAT, LONG, f"X-Recentd-Token: {token}") for token in ("wrong", TOKEN)]
         requests += [raw_request(CHAT, LONG), b"GET /healthz HTTP/1.1\r\nHost: recentd\r\n\r\n"]
         assert [(await answer(server, request))[0] for request in requests] == [401, 200, 401, 200]
+
+
+async def test_savings_are_in_the_metrics(serving):
+    async with serving() as server:
+        await answer(server, raw_request(CHAT, LONG))
+        status = server.router.status()
+    samples = [sample for metric in _StatusCollector(lambda: status).collect() for sample in metric.samples]
+    values = {(sample.name, *sample.labels.values()): sample.value for sample in samples}
+    assert values["recentd_gateway_requests_total",] == 1
+    for name in ("recentd_context_tokens_total", "recentd_context_bill_total"):
+        assert 0 < values[name, "sent"] < values[name, "whole"]
 
 
 async def test_the_json_api_is_off_without_a_token(serving):
