@@ -68,6 +68,17 @@ class Identifier(Struct, frozen=True, array_like=True, gc=False):
     tokens: int
 
 
+class Quote(Struct, frozen=True, array_like=True, gc=False):
+    """An earlier message of the user, as the record quotes it."""
+
+    seq: int
+    name: str
+    text: str  # without secrets
+    tokens: int  # of its line in the record
+    rule: bool  # it seems to hold a rule or a correction
+    whole: bool
+
+
 class Excerpt(Struct, frozen=True, omit_defaults=True):
     """A user's message, as much of it as the opening could show."""
 
@@ -76,6 +87,24 @@ class Excerpt(Struct, frozen=True, omit_defaults=True):
     media: tuple[dict[str, Any], ...] = ()
     media_tokens: int = 0
     whole: bool = True
+    tokens: int = 0  # of its text
+    quote: Quote | None = None  # what the record shows once it is no longer live
+
+
+class Notice(Struct, frozen=True, array_like=True):
+    """The text of a system message from the middle of a conversation, as a message of the same role."""
+
+    entry: Entry
+    rule: bool
+
+
+class Lasting(Struct, frozen=True, omit_defaults=True):
+    """What still holds of the messages that have left the window."""
+
+    notices: tuple[Notice, ...] = ()
+    before: tuple[Entry, ...] = ()  # changes of tools or settings, by where they go around the opening
+    after: tuple[Entry, ...] = ()
+    sources: tuple[int, ...] = ()  # the messages that made those changes
 
 
 class Layout(Struct, frozen=True, omit_defaults=True):
@@ -87,13 +116,24 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     bridge: bool = False  # an acknowledgement keeps the opening apart from a user message after it
     parts: dict[str, int] = {}  # their tokens, by section
     task: Excerpt | None = None
-    request: Excerpt | None = None  # the newest user message before `start`, shown if no later one is verbatim
+    answered: int = 0  # the user's messages after this seq and before `start` are live
+    requests: tuple[Excerpt, ...] = ()  # the live ones, without the task
+    words: tuple[Quote, ...] = ()  # the others
+    in_full: tuple[int, ...] = ()  # the messages of which the opening shows all
+    images: int = 0  # in the opening
+    lasting: Lasting = Lasting()
+    leading: tuple[Entry, ...] = ()  # what is shown of `lasting`, before and after the opening
+    standing: tuple[Entry, ...] = ()
+    shape: str = ""  # the name of the shape in which the opening is written
+    mid_turn: bool = False  # the last message that left was of a turn of the model that may go on
+    squeezed: bool = False  # lack of room has cut the memo, or left out a change of tools or settings
+    budget: int = 0  # the one that it was cut for
     digest: str = ""  # a summary, made without a model, of the messages between `covered` and `start`
     ledger: tuple[Identifier, ...] = ()
     clips: tuple[Entry, ...] = ()  # shown in place of the stored messages with the same seq
     unfit: bool = False  # the fixed part leaves no room, so the window holds nothing
     mark: int = 0  # identifies this layout in cursors
-    redacted: bool = False  # its digest, ledger and memo hold no credentials, as those of format 1 may
+    redacted: bool = False  # false in format 1, which lacks the user's words and may hold credentials
 
 
 class ConversationBackoff(Struct, frozen=True):

@@ -5,6 +5,10 @@ The estimate is `scale * ours + offset`. The offset is what the caller adds to a
 
 from msgspec.structs import replace
 
+from recentd.actors.compaction.window import Window
+from recentd.protocol.messages import read_packed
+from recentd.protocol.messages.shape import HOSTED
+from recentd.protocol.messages.unfolding import unfolded
 from recentd.protocol.policy import Policy
 from recentd.storage.records import Calibration
 
@@ -33,6 +37,16 @@ def calibrated(previous: Calibration | None, policy: Policy, ours: int, theirs: 
         if scale > _MAX_SCALE:
             return previous  # one absurd report must not leave the conversation without room
     return Calibration(scale, round(theirs - scale * ours), ours, theirs, evidence)
+
+
+def ran_server_tools(window: Window) -> bool:
+    """Whether the provider ran tools within the newest reply. Its count is then a sum over several passes."""
+    at = window.newest_round
+    for item in () if at is None else window.groups[at].items:
+        reading = unfolded(read_packed(item.entry.message)) if item.role == "assistant" else None
+        if reading and HOSTED in [call.shape for call in reading.calls] + [result.shape for result in reading.results]:
+            return True
+    return False
 
 
 def with_overhead(calibration: Calibration, change: int) -> Calibration:

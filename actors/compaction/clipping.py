@@ -3,23 +3,22 @@
 import functools
 from collections.abc import Sequence
 
-from recentd.actors.compaction.quoting import clip_marker
+from recentd.actors.compaction.quoting import MIN_CLIP_TOKENS, clip_marker
 from recentd.actors.compaction.rounds import Item, standing_in, unpack
 from recentd.actors.compaction.tokens import clip, count_up_to
 from recentd.protocol.messages import Message
 from recentd.protocol.messages.shortening import shortened
 
-MIN_SHARE = 24  # tokens: the marker and a few words
 _TRIES = 6
 
 
-def clipped(items: Sequence[Item], allowance: int, max_bytes: int) -> list[Item] | None:
-    """`items` within `allowance`, the small ones untouched; None if there are too many for that."""
+def clipped(items: Sequence[Item], allowance: int, max_bytes: int, *, bare: bool = False) -> list[Item] | None:
+    """`items` within `allowance`, the small ones untouched; None if there are too many. `bare` gives up media."""
     if sum(1 + len(item.calls) + len(item.results) for item in items) * 4 > allowance:
         return None
     messages = [unpack(item.entry.message) for item in items]
-    for bare in (False, True):
-        result = _clipped_evenly(items, messages, allowance, bare)
+    for without_media in sorted({bare, True}):
+        result = _clipped_evenly(items, messages, allowance, without_media)
         if result is not None and sum(len(item.entry.message) for item in result) <= max_bytes:
             return result
     return None
@@ -51,7 +50,7 @@ def _clipped_evenly(
     spare = allowance - sum(item.entry.tokens for item in emptied)
     for _ in range(_TRIES):
         share = fair_share(sizes, spare)
-        if spare < 0 or share < min(MIN_SHARE, max(sizes, default=0)):
+        if spare < 0 or share < min(MIN_CLIP_TOKENS, max(sizes, default=0)):
             break
         result = [_cut(item, message, share, bare) for item, message in zip(items, messages, strict=True)]
         excess = sum(item.entry.tokens for item in result) - allowance

@@ -30,6 +30,7 @@ _MESSAGE_CHARS = 64_000
 _RESULT_CHARS = 400
 _CALL_CHARS = 200
 _SENTENCE_CHARS = 320
+_DIRECTIVE_CHARS = 2_000
 _END_SENTENCES = 2
 
 # The weight of a sentence, by its source. A model's memo weighs most, since it is already a summary.
@@ -84,6 +85,12 @@ def digest(previous: str, entries: Sequence[Entry], max_tokens: int, *, quick: b
         best = lines[-ranked[0][1]]
         return clip(best.label + best.text, max_tokens, "…")
     return selection.text()
+
+
+def has_directive(text: str) -> bool:
+    """Whether `text` seems to hold a rule or a correction. Of a long text, it reads the two ends."""
+    text = _head_and_tail(text, _DIRECTIVE_CHARS).strip()
+    return bool(text) and any(_is_directive(sentence, _terms(sentence)) for sentence in _sentences(text))
 
 
 def _lines_of_memo(memo: str) -> Iterator[_Line]:

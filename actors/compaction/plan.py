@@ -221,17 +221,19 @@ def _target_cut(window: Window, keep: int | None = None, *, gap: bool = False, a
         return 0
     parts = window.layout.parts
     memo = min(len(window.memo.text) // _CHARS_PER_TOKEN, room // 2) if window.memo else 0
-    record = max(memo, parts.get("memo", 0)) + parts.get("ledger", 0) + (room // DIGEST_DIVISOR if gap else 0)
+    record = max(memo, parts.get("memo", 0)) + parts.get("ledger", 0) + parts.get("words", 0)
+    record += room // DIGEST_DIVISOR if gap else 0
     target = window.policy.target * room
     allowed = max(target - record, target / 3)
 
     cuts = range(len(groups)) if anywhere else _valid_cuts(window)
-    best, tokens, size, at = cuts[-1], 0, 0, len(groups)
+    best, tokens, size, images, at = cuts[-1], 0, 0, 0, len(groups)
     for cut in reversed(cuts):
         tokens += sum([group.tokens for group in groups[cut:at]])
         size += sum([group.size for group in groups[cut:at]])
+        images += sum([item.images for group in groups[cut:at] for item in group.items])
         at = cut
-        if tokens > allowed or size > MAX_CONTEXT_BYTES // 3:
+        if tokens > allowed or size > MAX_CONTEXT_BYTES // 3 or images > window.policy.target * window.image_room:
             break
         if keep is not None and window.last - groups[cut].first + 1 > keep + (keep > 0):
             break

@@ -7,17 +7,23 @@ from msgspec.structs import replace
 
 from recentd.actors.compaction.clipping import clipped
 from recentd.actors.compaction.digest import digest
+from recentd.actors.compaction.excerpts import excerpt_tokens, fitted_excerpts
 from recentd.actors.compaction.ledger import ledger_tokens, update_ledger
 from recentd.actors.compaction.masking import masked
-from recentd.actors.compaction.opening import excerpt_of, shrunk, with_opening
+from recentd.actors.compaction.opening import Contents, with_opening
 from recentd.actors.compaction.redaction import redacted
-from recentd.actors.compaction.rounds import Item, items_of, standing_in, unpack
+from recentd.actors.compaction.rounds import Group, Item, items_of, standing_in, unpack
+from recentd.actors.compaction.standing import lasting_after, standing
+from recentd.actors.compaction.user_messages import fitted_requests, with_user_messages
+from recentd.actors.compaction.user_words import fitted_quotes, words_tokens
 from recentd.actors.compaction.window import EXCERPT_DIVISOR, Window
 from recentd.protocol.limits import MAX_CONTEXT_BYTES
-from recentd.protocol.messages.editing import without_reasoning
-from recentd.storage.records import Excerpt, Layout
+from recentd.protocol.messages import read_packed
+from recentd.protocol.messages.editing import conversation_shape, without_reasoning
+from recentd.storage.records import Layout
 
 DIGEST_DIVISOR = 8  # the digest of a gap gets an eighth of the room
+_SHAPE_SAMPLE = 8  # how many messages around the cut are read to learn their shape
 _MANY_CALLS = 16
 _MAX_RESERVED_SHARE = 0.25  # of the room
 _MIN_RESULT_TOKENS = 5  # its framing, its id and a word
@@ -36,51 +42,45 @@ def stepped(window: Window, cut: int, *, mask: Sequence[Item] = (), opening_scal
         return replace(window, step_due=False)  # nothing has left, so there is nothing to record
 
     leaving = items_of(window.groups[:cut])
-    space = int(window.space * opening_scale)
-    task, request = _task_and_request(window, leaving)
-    shown_task = _excerpt_to_show(window, task if window.policy.keep_first_user else None, space)
-    superseded = (shown_task and request == task) or any(item.role == "user" for item in items_of(staying))
-    shown_request = _excerpt_to_show(window, None if superseded else request, space)
-    room = min(
-        int(window.room * opening_scale),
-        space * (EXCERPT_DIVISOR - bool(shown_task) - bool(shown_request)) // EXCERPT_DIVISOR,
+    last_left_is_not_user = leaving[-1].role != "user" if leaving else old.bridge or start == len(window.system) + 1
+    layout = with_what_left(old, window, window.groups[:cut], items_of(staying))
+    leading, after, has_all_effects = standing(layout.lasting, int(window.space * opening_scale))
+    needs_reply = read_packed(after[-1].message).role != "assistant" if after else last_left_is_not_user
+    layout = replace(
+        layout,
+        start=start,
+        bridge=needs_reply and not (staying and staying[0].is_round),
+        leading=leading,
+        standing=after,
+        squeezed=not has_all_effects,
+        ledger=update_ledger(old.ledger, [item.entry for item in (*leaving, *mask)], ledger_tokens(window.room)),
+        clips=tuple(entry for entry in old.clips if entry.seq >= start),
+        unfit=False,
+        redacted=True,
     )
+    contents, room = _contents(window, layout, opening_scale)
 
     covered = max(memo.covered if memo else -1, old.covered)
-    if memo is None and shown_task and shown_task.whole and shown_task.seq == len(window.system) + 1:
-        covered = max(covered, shown_task.seq)  # the opening holds it, so it leaves no gap
+    if memo is None and (task := contents.task) and task.whole and task.seq == len(window.system) + 1:
+        covered = max(covered, task.seq)  # the opening holds it, so it leaves no gap
     gap_digest = ""
     if max(covered, len(window.system)) + 1 < start:
         uncovered = [item.entry for item in leaving if item.entry.seq > covered]
         gap_digest = digest(old.digest, uncovered, room // DIGEST_DIVISOR, quick=True)
 
-    ledger = update_ledger(old.ledger, [item.entry for item in (*leaving, *mask)], ledger_tokens(window.room))
-    last_left_is_not_user = leaving[-1].role != "user" if leaving else old.bridge or start == len(window.system) + 1
-    layout = Layout(
-        start=start,
-        covered=covered,
-        bridge=last_left_is_not_user and not (staying and staying[0].is_round),
-        task=task,
-        request=request,
-        digest=gap_digest,
-        ledger=ledger,
-        clips=tuple(entry for entry in old.clips if entry.seq >= start),
-        redacted=True,
-    )
-    layout = with_opening(
-        layout,
-        task=shown_task,
-        request=shown_request,
-        pins=[pin for pin in window.pins if pin.entry.seq < start],
-        ledger=ledger
-        if opening_scale == 1
-        else update_ledger(ledger, (), ledger_tokens(int(window.room * opening_scale))),
-        memo=redacted(memo.text) if memo else "",
-        memo_tokens=room // 2,
-    )
+    layout = with_opening(replace(layout, covered=covered, digest=gap_digest), contents)
     result = replace(window, layout=layout, step_due=False).with_groups(staying)
     result = _substituted(result, [masked(item) for item in mask if item.entry.seq >= start])
-    return result if layout.opening == old.opening and start == old.start and not mask else result.without_thinking()
+    same_opening = (layout.leading, layout.opening, layout.standing) == (old.leading, old.opening, old.standing)
+    return result if same_opening and start == old.start and not mask else result.without_thinking()
+
+
+def with_what_left(layout: Layout, window: Window, leaving: Sequence[Group], staying: Sequence[Item]) -> Layout:
+    """`layout` with all that it keeps of `leaving` apart from summaries and identifiers."""
+    said = [item for item in (*items_of(leaving[-_SHAPE_SAMPLE:]), *staying[:_SHAPE_SAMPLE]) if item.role != "system"]
+    name = layout.shape or conversation_shape(item.entry.message for item in said).name
+    layout = replace(layout, shape=name, lasting=lasting_after(layout.lasting, leaving, window.whole_budget))
+    return with_user_messages(layout, window, leaving, staying)
 
 
 def clipped_to_fit(window: Window) -> Window | None:
@@ -109,11 +109,12 @@ def _clipped_with_reserve(window: Window) -> Window | None:
 def _clipped(window: Window, reserve: int) -> Window | None:
     items = items_of(window.groups)
     pins, last_signed = set(window.settings.pins), max((item.entry.seq for item in items if item.signed), default=0)
-    clippable = [item for item in items if item.entry.seq > last_signed and item.entry.seq not in pins]
+    clippable = [item for item in items if item.entry.seq > last_signed and not (item.whole or item.entry.seq in pins)]
+    too_many_images = window.verbatim_images > window.image_room
     allowance = window.limit - reserve - window.used + sum(item.entry.tokens for item in clippable)
     max_bytes = MAX_CONTEXT_BYTES - window.size + sum(len(item.entry.message) for item in clippable)
     for attempt in range(_CLIP_ATTEMPTS):
-        if (shorter := clipped(clippable, allowance, max_bytes)) is None:
+        if (shorter := clipped(clippable, allowance, max_bytes, bare=too_many_images)) is None:
             break
         result = _substituted(window, [new for old, new in zip(clippable, shorter, strict=True) if new is not old])
         if result.used <= result.limit:
@@ -125,24 +126,36 @@ def _clipped(window: Window, reserve: int) -> Window | None:
 
 def emptied(window: Window) -> Window:
     """A window that cannot fit holds nothing, so memory stays bounded. It is rebuilt once there is room."""
-    layout = Layout(start=window.last + 1, ledger=window.layout.ledger, unfit=True, redacted=True)
+    old = window.layout
+    layout = Layout(
+        start=window.last + 1, ledger=old.ledger, words=old.words, lasting=old.lasting, unfit=True, redacted=True
+    )
     return window if window.layout == layout else replace(window, layout=layout, step_due=False).with_groups(())
 
 
-def _task_and_request(window: Window, leaving: Sequence[Item]) -> tuple[Excerpt | None, Excerpt | None]:
-    """The first user message and the newest one, of those that are out of the window."""
-    task, request, max_tokens = window.layout.task, window.layout.request, window.excerpt_tokens
-    requests = [item.entry for item in leaving if item.role == "user"]
-    if requests and requests[0].seq == window.settings.first_user:
-        task = excerpt_of(requests[0], max_tokens)
-    if requests:
-        request = excerpt_of(requests[-1], max_tokens)
-    return task, task if task and request and request.seq == task.seq else request
-
-
-def _excerpt_to_show(window: Window, excerpt: Excerpt | None, space: int) -> Excerpt | None:
-    """`excerpt` cut to its share of `space`; None if its message is pinned, and so shown already."""
-    return shrunk(excerpt, space // EXCERPT_DIVISOR) if excerpt and excerpt.seq not in window.settings.pins else None
+def _contents(window: Window, layout: Layout, scale: float) -> tuple[Contents, int]:
+    """What the opening shows of `layout`, and the room that the parts of its record are shares of."""
+    space = int(window.space * scale) - sum([entry.tokens for entry in layout.leading + layout.standing])
+    pinned = set(window.settings.pins)
+    task = layout.task if window.policy.keep_first_user else None
+    if task and task.seq in pinned and task.seq <= layout.answered:
+        task = None
+    tasks = fitted_excerpts([task] if task else [], space // EXCERPT_DIVISOR)
+    requests, demoted = fitted_requests(layout.requests, space // EXCERPT_DIVISOR)
+    room = min(int(window.room * scale), space - excerpt_tokens((*tasks, *requests)))
+    live = {request.seq for request in (*tasks, *requests) if request.whole}
+    words = [quote for quote in (*layout.words, *demoted) if quote.seq not in pinned]
+    ledger = layout.ledger
+    contents = Contents(
+        task=tasks[0] if tasks else None,
+        memo=redacted(window.memo.text) if window.memo else "",
+        memo_tokens=room // 2,
+        ledger=ledger if scale == 1 else update_ledger(ledger, (), ledger_tokens(int(window.room * scale))),
+        pins=[pin for pin in window.pins if pin.entry.seq < layout.start and pin.entry.seq not in live],
+        words=fitted_quotes(words, words_tokens(room)),
+        requests=requests,
+    )
+    return contents, room
 
 
 def _without_reasoning(window: Window) -> Window | None:
@@ -159,9 +172,12 @@ def _substituted(window: Window, substitutes: Sequence[Item]) -> Window:
     layout = window.layout
     clips = {entry.seq: entry for entry in layout.clips} | {seq: item.entry for seq, item in by_seq.items()}
     checksum = zlib.crc32(layout.opening)
-    for entry in clips.values():
+    for entry in (*layout.leading, *layout.standing, *clips.values()):
         checksum = zlib.crc32(entry.message, checksum)
-    window = replace(window, layout=replace(layout, clips=tuple(clips.values()), mark=layout.start << 32 | checksum))
+    mark = layout.start << 32 | checksum
+    window = replace(
+        window, layout=replace(layout, clips=tuple(clips.values()), mark=mark, budget=window.policy.budget)
+    )
     if not by_seq:
         return window
     return window.with_items(by_seq.get(item.entry.seq, item) for item in items_of(window.groups))

@@ -10,20 +10,24 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
+from recentd.actors.compaction.cache_marks import MAX_CACHE_MARKS, count_marks, with_newest_marks
 from recentd.actors.compaction.opening import Pin
 from recentd.actors.compaction.rounds import Group, Item, grouped, item_of, items_of, pack, regrouped, unsigned
 from recentd.actors.compaction.tokens import REQUEST_FRAMING
 from recentd.protocol.errors import BadRequest
 from recentd.protocol.limits import MAX_CONTEXT_BYTES
-from recentd.protocol.messages.editing import ACKNOWLEDGEMENT
+from recentd.protocol.messages.editing import acknowledgement
+from recentd.protocol.messages.shapes import SHAPES_BY_NAME
 from recentd.protocol.policy import Policy, resolve_policy
 from recentd.storage.records import Entry, Layout, Memo, Settings, Stored
 
 MIN_ROOM = 64  # less cannot hold even the opening's delimiters and a few words
-EXCERPT_DIVISOR = 5  # the task and the newest request each get a fifth of the room
+EXCERPT_DIVISOR = 5  # the task and the live requests each get a fifth of the space
+MAX_IMAGES = 100  # Anthropic refuses a request with more
 _PIN_FRAMING = 8
 _MAX_UNREAD_FIRST_GROUPS = 4  # before the first reply, up to this many groups all count as unread
-_ACKNOWLEDGEMENT = pack(ACKNOWLEDGEMENT)
+_ACKNOWLEDGEMENTS = {name: pack(acknowledgement(shape)) for name, shape in SHAPES_BY_NAME.items()}
+_message_of = attrgetter("message")
 _seq_of = attrgetter("entry.seq")
 
 
@@ -42,6 +46,8 @@ class Window(Struct, frozen=True, gc=False):
     verbatim_tokens: int = 0
     verbatim_bytes: int = 0
     verbatim_shown: int = 0  # messages, as the model gets them
+    verbatim_images: int = 0
+    verbatim_marks: int = 0  # for the prompt cache
 
     # Tokens. `tokens`, `scaled` and `overhead` are in the provider's tokens; all others are in recentd's own count.
 
@@ -86,27 +92,37 @@ class Window(Struct, frozen=True, gc=False):
 
     @property
     def room(self) -> int:
-        """`space` without the task and the newest request. The policy's thresholds are shares of this."""
+        """`space` without the task, live requests and standing messages. The record's parts are shares of this."""
         space, parts = self.space, self.layout.parts
         if parts:
-            return max(1, space - parts.get("task", 0) - parts.get("request", 0))
+            return max(1, space - parts.get("task", 0) - parts.get("request", 0) - parts.get("standing", 0))
         task = self.verbatim(self.settings.first_user) if self.policy.keep_first_user else None
         return max(1, space - (min(task.entry.tokens, space // EXCERPT_DIVISOR) if task else 0))
 
     @property
     def fill(self) -> float:
-        """The share of `room` that is used; above 1 when over the budget."""
-        return 1 - (self.limit - self.used) / self.room
+        """How full the room is beside the user's words, which no step frees. Above 1 when over the budget."""
+        fill = 1 - (self.limit - self.used) / max(1, self.room - self.layout.parts.get("words", 0))
+        return max(fill, self.verbatim_images / self.image_room) if self.verbatim_images else fill
+
+    @property
+    def image_room(self) -> int:
+        """How many images the verbatim part may hold."""
+        return MAX_IMAGES - self.layout.images
 
     @property
     def size(self) -> int:
         """In bytes."""
         system = sum([len(entry.message) for entry in prompt]) if (prompt := self.prompt) else 0
-        return system + len(self.layout.opening) + self.verbatim_bytes
+        layout = self.layout
+        if layout.leading or layout.standing:
+            system += sum([len(entry.message) for entry in layout.leading + layout.standing])
+        return system + len(layout.opening) + self.verbatim_bytes
 
     @property
     def fits(self) -> bool:
-        return self.used <= self.limit and self.size <= MAX_CONTEXT_BYTES and not self.layout.unfit
+        within_limits = self.size <= MAX_CONTEXT_BYTES and self.verbatim_images <= self.image_room
+        return self.used <= self.limit and within_limits and not self.layout.unfit
 
     @property
     def summary_tokens(self) -> int:
@@ -114,9 +130,13 @@ class Window(Struct, frozen=True, gc=False):
         return max(16, min(self.policy.summary_tokens or room // 8, room // 3))
 
     @property
+    def whole_budget(self) -> int:
+        return int(self.policy.budget / self.scale)
+
+    @property
     def excerpt_tokens(self) -> int:
-        """How much of the task and of the request is stored. The opening may show less while room is short."""
-        return int(self.policy.budget / self.scale) // EXCERPT_DIVISOR
+        """How much of the task and of the requests is stored. The opening may show less while room is short."""
+        return self.whole_budget // EXCERPT_DIVISOR
 
     # Positions.
 
@@ -134,6 +154,11 @@ class Window(Struct, frozen=True, gc=False):
     def has_gap(self) -> bool:
         """Whether messages have left the window that the memo in the opening does not cover."""
         return max(self.layout.covered, len(self.system)) + 1 < self.layout.start
+
+    @property
+    def degraded(self) -> bool:
+        """Whether the opening lacks part of the summary, or of the effects, of what has left."""
+        return self.has_gap or self.layout.squeezed
 
     @property
     def has_newer_memo(self) -> bool:
@@ -174,6 +199,10 @@ class Window(Struct, frozen=True, gc=False):
 
     def messages(self, skip: int = 0) -> list[bytes]:
         """The context without its first `skip` messages, in time proportional to what is returned."""
+        if excess := self._excess_marks:
+            verbatim = [message for group in self.groups for message in group.shown]
+            verbatim = with_newest_marks(verbatim, self.verbatim_marks - excess)
+            return [*(entry.message for entry in self.prompt), *self.opening_messages, *verbatim][skip:]
         count = self.length - skip
         tail: list[bytes] = []
         for group in reversed(self.groups):
@@ -189,9 +218,19 @@ class Window(Struct, frozen=True, gc=False):
     def opening_messages(self) -> tuple[bytes, ...]:
         """What stands between the system messages and the verbatim part."""
         layout = self.layout
+        messages: tuple[bytes, ...] = (layout.opening,) if layout.opening else ()
+        if layout.leading or layout.standing:
+            messages = (*map(_message_of, layout.leading), *messages, *map(_message_of, layout.standing))
         if layout.bridge and self.groups and self.groups[0].items[0].role in ("user", "tool"):
-            return layout.opening, _ACKNOWLEDGEMENT
-        return (layout.opening,) if layout.opening else ()
+            return (*messages, _ACKNOWLEDGEMENTS[layout.shape])
+        return messages
+
+    @property
+    def _excess_marks(self) -> int:
+        """How many cache marks the verbatim part must lose. Those of the system messages stay."""
+        if not self.verbatim_marks:
+            return 0
+        return max(0, self.verbatim_marks + count_marks(map(_message_of, self.prompt)) - MAX_CACHE_MARKS)
 
     @property
     def length(self) -> int:
@@ -206,7 +245,8 @@ class Window(Struct, frozen=True, gc=False):
     def lineage(self) -> str:
         """A cursor is valid only while this is unchanged."""
         settings = self.settings
-        return f"{settings.generation:x}.{settings.revision}.{self.layout.mark:x}.{settings.thinking_from}"
+        lineage = f"{settings.generation:x}.{settings.revision}.{self.layout.mark:x}.{settings.thinking_from}"
+        return f"{lineage}-{excess}" if (excess := self._excess_marks) else lineage
 
     @property
     def prefix_version(self) -> tuple[int, int]:
@@ -223,6 +263,8 @@ class Window(Struct, frozen=True, gc=False):
             verbatim_tokens=sum([group.tokens for group in groups]),
             verbatim_bytes=sum([group.size for group in groups]),
             verbatim_shown=sum([len(group.shown) for group in groups]),
+            verbatim_images=sum([item.images for group in groups for item in group.items]),
+            verbatim_marks=sum([item.marks for group in groups for item in group.items]),
         )
 
     def with_items(self, items: Iterable[Item]) -> "Window":
@@ -262,9 +304,13 @@ class Window(Struct, frozen=True, gc=False):
         for group in added:
             tokens, size, shown = tokens + group.tokens, size + group.size, shown + len(group.shown)
         groups = groups[: len(groups) - len(reopened)] + tuple(added)
+        images, marks = window.verbatim_images, window.verbatim_marks
+        for item in items:
+            images, marks = images + item.images, marks + item.marks
         window = replace(
-            window, last=last, groups=groups, verbatim_tokens=tokens, verbatim_bytes=size, verbatim_shown=shown
-        )
+            window, last=last, groups=groups, verbatim_tokens=tokens, verbatim_bytes=size, verbatim_shown=shown,
+            verbatim_images=images, verbatim_marks=marks,
+        )  # fmt: skip
         if self.settings.recalled and any(item.role == "assistant" for item in items):
             window = replace(window, settings=replace(window.settings, recalled=False))
         return (

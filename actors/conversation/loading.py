@@ -8,10 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from recentd.actors.compaction.ledger import ledger_text, redact_ledger, rewind_ledger
-from recentd.actors.compaction.opening import excerpt_of
 from recentd.actors.compaction.plan import settled
 from recentd.actors.compaction.redaction import redacted
-from recentd.actors.compaction.rounds import Item, item_of, items_of, same_turn
+from recentd.actors.compaction.rounds import Item, grouped, item_of, items_of, same_turn
+from recentd.actors.compaction.step import with_what_left
+from recentd.actors.compaction.user_messages import has_later_request
 from recentd.actors.compaction.window import MIN_ROOM, Window, restored
 from recentd.protocol.limits import MAX_CONTEXT_BYTES, MIB
 from recentd.protocol.messages import read_packed
@@ -22,7 +23,9 @@ from recentd.storage.store import Store
 
 _PAGE_BYTES = MIB // 4
 _WINDOWS_BACK = 3  # how much of the past a rebuild reads, for the verbatim part, the ledger and the digest
-_UNANSWERED = 100  # and how many messages it passes, however large, to reach the newest round
+# How much further back it looks for the user's messages. Of older ones, it reads those that the layout had kept.
+_SEARCHED_MESSAGES, _SEARCHED_BYTES = 5_000, 16 * MIB
+_UNANSWERED = 100  # how many messages it passes, however large, to reach the newest round
 
 
 class VersionConflict(Exception):
@@ -43,8 +46,9 @@ def load_window(store: Store, name: str, default: Policy) -> Loaded | None:
     while stored := store.load(name):
         saved = restored(stored, default)
         with contextlib.suppress(VersionConflict):
-            window = saved if saved.layout.redacted else _without_secrets(store, stored.head, saved)
-            window = rebuilt(store, stored.head, window) if regained_room(window, window.space) else window
+            window = saved if saved.layout.redacted else _upgraded(store, stored.head, saved)
+            if regained_room(window, window.space) or 0 < window.layout.budget < window.policy.budget:
+                window = rebuilt(store, stored.head, window)
             return Loaded(
                 stored.head, saved, settled(window), stored.updated, stored.backlog, stored.backoff, stored.tally
             )
@@ -59,6 +63,17 @@ def as_of(store: Store, head: Head) -> Iterator[None]:
     finally:
         if head.id and store.head(head.name) != head:
             raise VersionConflict
+
+
+def _upgraded(store: Store, head: Head, window: Window) -> Window:
+    """A layout of format 1 gains the user's messages, which its next step will show."""
+    if not window.layout.opening:
+        return _without_secrets(store, head, window)
+    past = _newest_first(store, head, len(window.system) + 1, window.start - 1)
+    blank = replace(window.layout, task=None, redacted=True)
+    with as_of(store, head):
+        layout = _with_past(store, head, window, blank, past, items_of(window.groups))
+    return _without_secrets(store, head, replace(window, layout=layout))
 
 
 def _without_secrets(store: Store, head: Head, window: Window) -> Window:
@@ -96,6 +111,7 @@ def truncated(store: Store, head: Head, window: Window, last: int, generation: i
         first_user=old.first_user if old.first_user <= last else 0,
         thinking_from=min(old.thinking_from, last + 1),
         recalled=False,
+        prompt=old.prompt if last else None,
     )
     items = items_of(window.groups)
     kept = [item for item in items if item.entry.seq <= last]
@@ -108,9 +124,9 @@ def truncated(store: Store, head: Head, window: Window, last: int, generation: i
     names_removed = any(line.first > last for line in layout.ledger)  # an earlier rewind brought their messages back
     if layout.unfit or (layout.start and not kept) or layout.covered > last or names_removed:
         return rebuilt(store, head, shorter)
-    request_lost = layout.start and _has_request(items) and not _has_request(kept)
+    live_again = layout.start and has_later_request(items) and not has_later_request(kept)
     unread_clipped = any(not kept or clip.seq >= shorter.groups[shorter.unread].first for clip in layout.clips)
-    return rebuilt(store, head, shorter) if request_lost or unread_clipped else shorter
+    return rebuilt(store, head, shorter) if live_again or unread_clipped else shorter
 
 
 def rebuilt(store: Store, head: Head, window: Window) -> Window:
@@ -136,17 +152,29 @@ def _rebuilt(store: Store, head: Head, window: Window) -> Window:
 
     layout = Layout()
     if items and items[0].entry.seq > len(window.system) + 1:
-        start, first_user = items[0].entry.seq, window.settings.first_user
-        most = window.excerpt_tokens
-        task = request = None
-        if 0 < first_user < start:
-            task = excerpt_of(store.entries(head.id, first_user, first_user, max_bytes=0)[0], most)
-            if not _has_request(items):
-                request = excerpt_of(next(item.entry for item in past if item.role == "user"), most)
-        layout = Layout(start, task=task, request=request, ledger=rewind_ledger(window.layout.ledger, window.last))
+        blank = Layout(items[0].entry.seq, ledger=rewind_ledger(window.layout.ledger, window.last))
+        layout = _with_past(store, head, window, blank, past, items)
 
     fresh = replace(window, layout=layout, step_due=bool(layout.start or window.memo)).with_items(items).revised()
     return fresh.without_thinking() if window.layout.start or window.layout.clips else fresh
+
+
+def _with_past(
+    store: Store, head: Head, window: Window, blank: Layout, past: Iterator[Item], staying: list[Item]
+) -> Layout:
+    """`blank` with what it keeps of the messages before its start, which `past` gives newest first."""
+    items, size = [], 0
+    for item in past:
+        items.append(item)
+        size += len(item.entry.message)
+        if (len(items) >= _SEARCHED_MESSAGES or size >= _SEARCHED_BYTES) and not item.results:
+            break
+    old, oldest = window.layout, items[-1].entry.seq if items else blank.start
+    known = {window.settings.first_user, *(quote.seq for quote in old.words), *(each.seq for each in old.requests)}
+    known |= {*old.lasting.sources, *(notice.entry.seq for notice in old.lasting.notices)}
+    seqs = sorted(seq for seq in known if len(window.system) < seq < oldest)
+    older = [item_of(entry) for seq in seqs for entry in store.entries(head.id, seq, seq, max_bytes=0)]
+    return with_what_left(blank, window, grouped(older + items[::-1]), staying)
 
 
 def entries_of(store: Store, head: Head, first: int, last: int, max_bytes: int) -> list[Entry]:
@@ -156,10 +184,6 @@ def entries_of(store: Store, head: Head, first: int, last: int, max_bytes: int) 
 
 def _is_boundary(item: Item, following: Item) -> bool:
     return not following.results and not same_turn(item, following)
-
-
-def _has_request(items: list[Item]) -> bool:
-    return any(item.role == "user" for item in items)
 
 
 def _newest_first(store: Store, head: Head, first: int, last: int) -> Iterator[Item]:

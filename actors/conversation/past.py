@@ -66,7 +66,7 @@ def _context_at(store: Store, head: Head, window: Window, tally: Tally, at: int,
         [Raw(message) for message in then.messages()],
         then.tokens,
         past.budget,
-        then.has_gap and not local,
+        then.degraded and not local,
         at,
         cursor="",
         recalled=recall.sources if recall else [],
@@ -76,8 +76,11 @@ def _context_at(store: Store, head: Head, window: Window, tally: Tally, at: int,
 
 def _past_layout(window: Window) -> PastLayout:
     now = window.layout
-    layout = Layout(now.start, now.covered, now.opening, now.bridge, now.parts, clips=now.clips, unfit=now.unfit)
-    kept = {*range(1, len(window.system) + 1), *(seq for seq in window.settings.pins if seq < window.start)}
+    layout = Layout(
+        now.start, now.covered, now.opening, now.bridge, now.parts, clips=now.clips, unfit=now.unfit,
+        leading=now.leading, standing=now.standing, shape=now.shape, mid_turn=now.mid_turn, squeezed=now.squeezed,
+    )  # fmt: skip
+    kept = {*range(1, len(window.system) + 1), *now.in_full}
     return PastLayout(
         layout, window.settings.thinking_from, sorted(kept), window.policy.budget, window.scale, window.overhead
     )

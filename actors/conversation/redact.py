@@ -118,6 +118,7 @@ class _Redactor:
         if isinstance(part, PastLayout):
             layout = part.layout
             opening = layout.opening and replaced(layout.opening, clean)
+            layout = replace(layout, leading=cleaned(layout.leading), standing=cleaned(layout.standing))
             return replace(part, layout=replace(layout, opening=opening, clips=cleaned(layout.clips)))
         return part
 

@@ -59,7 +59,7 @@ def message_pieces(entries: Sequence[Entry], room: int) -> list[Piece]:
                 _split(_head_and_tail(reading.text, _MESSAGE_CHARS // 2), max_tokens),
                 replace(reading, text=""),
             )
-        rest = [_body(reading, entry.tokens, max_tokens)]
+        rest = [_body(part, entry.tokens, max_tokens) for part in _parts(reading, entry.tokens > max_tokens)]
         for body, tokens in in_order(reading, bodies, rest):
             if body:
                 pieces.append(Piece(f"{open_tag}{body}\n</m>\n", framing + tokens, time))
@@ -134,6 +134,14 @@ def _cost(piece: Piece, time_before: str) -> int:
     return piece.tokens + (_count_line(piece.time) if piece.time != time_before else 0)
 
 
+def _parts(reading: Reading, too_large: bool) -> list[Reading]:
+    """A large message gives each result a piece of its own, or those in its middle would be clipped away."""
+    if not too_large or len(reading.results) + bool(reading.text or reading.calls) < 2:
+        return [reading]
+    results = [Reading(reading.role, results=[result]) for result in reading.results]
+    return in_order(reading, [replace(reading, results=[])], results)
+
+
 def _body(reading: Reading, stored_tokens: int, max_tokens: int) -> tuple[str, int]:
     """A message's content and a bound on its tokens. Plain messages, which are most, are not counted again."""
     results = []
@@ -147,7 +155,7 @@ def _body(reading: Reading, stored_tokens: int, max_tokens: int) -> tuple[str, i
         text = _fitted(reading.text, max_tokens)[0]
         arguments = [_fitted(call.arguments, share)[0] for call in reading.calls]
     parts = [text] if text else []
-    parts += [f"[{media.kind}]" for media in reading.media]
+    parts += [_quoted(media.placeholder) for media in reading.media]
     parts += [
         f"<call>\n{_safe_name(call.name[:64])} {given}\n</call>"
         for call, given in zip(reading.calls, arguments, strict=True)

@@ -10,7 +10,7 @@ from rich.table import Table
 
 from recentd.protocol import Client
 from recentd.protocol.policy import MAX_BUDGET, MIN_BUDGET
-from recentd.scripts.bench.quality.identifiers import measure_identifiers
+from recentd.scripts.bench.quality.agents import measure_agents
 from recentd.scripts.bench.quality.measure import Figure
 from recentd.scripts.bench.quality.recall import measure_recall, read_locomo
 from recentd.scripts.bench.quality.search import LARGE, SMALL, measure_search
@@ -27,7 +27,7 @@ _FORGETFUL = Reply(summary="The conversation went on for a while.")
 @click.command("quality")
 @click.option(
     "--agent", "agents", type=(_FILE, _BUDGET), multiple=True, metavar="FILE BUDGET",
-    help="Replay transcripts with tool calls, and count the identifiers that are in the context when a call uses them.",
+    help="Replay transcripts with tool calls, and count the identifiers and user messages that stay in the context.",
 )  # fmt: skip
 @click.option(
     "--locomo", type=(_FILE, _BUDGET), multiple=True, metavar="FILE BUDGET",
@@ -62,7 +62,7 @@ def quality_command(
     ):
         for path, budget, transcripts in replays:
             calls = llm.count
-            figures = measure_identifiers(client, transcripts, budget)
+            figures = measure_agents(client, transcripts, budget)
             console.print(_shares(f"{path.name} at {budget:,} tokens, {llm.count - calls:,} model calls", figures))
         for path, budget, samples in quizzes:
             console.print(_shares(f"{path.name} at {budget:,} tokens", measure_recall(client, samples, budget)))

@@ -75,7 +75,7 @@ def test_it_is_found_and_a_pin_keeps_it(chat, kind):
 def test_the_task_keeps_its_document_after_the_users_own_words(chat):
     chat.append(user([document(FACT), OTHER]), assistant("Read."), dialogue(3))
     chat.compact(summary="The memo.")
-    assert chat.context().messages[0]["content"].startswith(f"Here it is.\n{FACT}\n")
+    assert f"Here it is.\n{FACT}\n" in chat.context().messages[0]["content"]
 
 
 def test_a_hosted_result_follows_its_call_and_bears_its_name():

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from recentd.actors.compaction import plan
 from recentd.actors.compaction.window import MIN_ROOM
-from recentd.actors.conversation import commands
+from recentd.actors.conversation import commands, memos
 from recentd.protocol import BadRequest, CannotFit, requests
 from recentd.protocol.messages import read
 from recentd.protocol.messages.editing import ORPHAN_HEADING, comparable
@@ -38,7 +38,7 @@ POLICIES = {
     "target": [0.01, 0.3, 0.59, 0.99], "wait": [0, 10], "blocking": [True, False], "auto": [True, False],
     "summary_tokens": [16, 60, 4_000, None], "keep_first_user": [True, False], "max_messages": [2, 4, 20, None],
     "keep_messages": [1, 3, 19, None], "idle": [1, None], "instructions": ["", "Be brief."],
-    "overhead": [0, 0, 50, 900], "token_scale": [0.25, 0.5, 1, 1.3, 8],
+    "overhead": [0, 0, 50, 900], "token_scale": [0.25, 0.5, 1, 1.3, 8], "owner": [None],
 }  # fmt: skip
 
 
@@ -89,7 +89,9 @@ class Application:
         self.prefixes[seal] = seen
         reply = self.shape.reply(None if calls and self.chance(0.5) else self.text(), calls, thinking, seal)
         window = self.bench.window
-        stands = window.prefix_version == prefix_version and self.bench.state.served and not window.settings.recalled
+        stands = (
+            window.prefix_version == prefix_version and self.bench.state.served_form and not window.settings.recalled
+        )
         self.add(reply)
         roomy = window.used + 2 * sum(map(count_message, reply)) + 200 < window.limit
         if stands and roomy and self.bench.window.layout == window.layout and (after := self.look()):
@@ -129,7 +131,7 @@ class Application:
 
     def summarise(self):
         covered = self.rng.choice([0, self.rng.randint(0, len(self.history)), plan.compact_through(self.bench.window)])
-        finish(commands.take_summary(self.bench.state, prose(self.rng, 20), covered))
+        finish(memos.take_summary(self.bench.state, prose(self.rng, 20), covered))
 
     def pin(self):
         if self.chance(0.3) or not self.history:

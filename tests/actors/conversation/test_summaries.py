@@ -24,7 +24,7 @@ async def test_after_100_compactions_there_is_one_bounded_memo_and_a_bounded_num
     check_context(context, said, rig.model)
     check_status(status, said, rig.model)
     assert not context.degraded and str(unpacked(context.messages)).count("Memo number") == 1
-    assert context.tokens < 400 and await rig.history("ann") == said
+    assert context.tokens - status.parts["words"] < 400 and await rig.history("ann") == said
     assert len(await rig.outcomes("ann")) == MAX_JOB_RECORDS
 
 
