@@ -1,4 +1,4 @@
-"""Times the middleware for one model call, against the daemon at RECENTD_SOCKET: `python langchain_cost.py`."""
+"""The middleware's CPU time for one model call, with the daemon at RECENTD_SOCKET: `python langchain_cost.py`."""
 
 import statistics
 import time
@@ -17,9 +17,9 @@ seconds = []
 
 @wrap_model_call
 def outside(request, handler):
-    began = time.perf_counter()
+    began = time.process_time()
     response = handler(request)
-    seconds.append(time.perf_counter() - began)
+    seconds.append(time.process_time() - began)
     return response
 
 
@@ -37,6 +37,6 @@ for size in (100, 1_000, 10_000):
     for _ in range(21):
         question = {"messages": [*history, HumanMessage("And then?")]}
         history = agent.invoke(question, {"configurable": {"thread_id": thread}})["messages"]
-    print(f"{size:,} messages: {statistics.median(seconds[-20:]) * 1000:.0f} ms")
+    print(f"{size:,} messages: {statistics.median(seconds[-20:]) * 1000:.1f} ms")
     with Client() as client:
         client.conversation(f"langchain-{thread}").delete()

@@ -1,1 +1,1 @@
-"""Adapters for agent frameworks. Each module needs its extra: `recentd[langchain]` or `recentd[agents]`."""
+"""Adapters for agent frameworks. Each module needs its extra: `langchain`, `agents` or `pydantic-ai`."""

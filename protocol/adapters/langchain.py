@@ -10,18 +10,19 @@ from langchain.agents.middleware import AgentMiddleware, AgentState, ModelReques
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime
+from langchain_core.messages import AIMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
+from langgraph.runtime import Runtime
 
-from recentd.protocol import AsyncClient, AsyncConversation, Client, Conflict, NotFound, history_tools
-from recentd.protocol.adapters.langchain_messages import Translation, following
+from recentd.protocol import AsyncClient, AsyncConversation, Client, history_tools
+from recentd.protocol.adapters.langchain_messages import LangChainTranslation
 from recentd.protocol.adapters.overhead import overhead
 from recentd.protocol.adapters.temporary import delete_abandoned, discard, temporary_name
+from recentd.protocol.adapters.translation import report_usage
 from recentd.protocol.client.blocking import finish
 from recentd.protocol.client.operations import Operations
-
-_ATTEMPTS = 5
 
 
 class _RunName(str):
@@ -38,7 +39,8 @@ class RecentdMiddleware(AgentMiddleware[_State, Any, Any]):
     """Gives the model a fitted context before each call. The agent's own state keeps every message.
 
     A thread is the conversation `prefix + thread_id`. `policy` takes the keys of `configure`, such as `budget`.
-    With `tools`, the model can search its own past and read clipped messages.
+    With `tools`, the model can search its own past and read clipped messages. `owner` is a name, or a function that
+    finds it in a run's `Runtime`; the model then recalls from that owner's other conversations.
     """
 
     state_schema = _State
@@ -49,11 +51,13 @@ class RecentdMiddleware(AgentMiddleware[_State, Any, Any]):
         *,
         prefix: str = "langchain-",
         tools: bool = False,
+        owner: str | Callable[[Runtime[Any]], str | None] | None = None,
         **policy: object,
     ) -> None:
         self._client = Client(socket)
         self._async_client = AsyncClient(socket)
         self._prefix = prefix
+        self._owner = owner
         self._policy = policy
         self.tools = [self._tool(definition) for definition in history_tools("responses")] if tools else []
 
@@ -66,12 +70,18 @@ class RecentdMiddleware(AgentMiddleware[_State, Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        return handler(finish(self._fit(self._client.conversation(self._name(request.state)).core, request)))
+        chat = self._client.conversation(self._name(request.state)).core
+        response = handler(finish(self._fit(chat, request)))
+        finish(report_usage(chat, _input_tokens(response)))
+        return response
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
-        return await handler(await self._fit(self._async_client.conversation(self._name(request.state)), request))
+        chat = self._async_client.conversation(self._name(request.state))
+        response = await handler(await self._fit(chat, request))
+        await report_usage(chat, _input_tokens(response))
+        return response
 
     def after_agent(self, state: _State, runtime: object) -> None:
         finish(_end(self._client.conversation(self._name(state)).core, state))
@@ -91,15 +101,12 @@ class RecentdMiddleware(AgentMiddleware[_State, Any, Any]):
 
     async def _fit(self, chat: AsyncConversation, request: ModelRequest[Any]) -> ModelRequest[Any]:
         system = [request.system_message] if request.system_message else []
-        translation = Translation([*system, *request.messages])
-        await chat.configure(**self._policy | {"overhead": overhead(_schemas(request), self._policy)})
-        for _ in range(_ATTEMPTS):
-            context = await chat.sync(translation.messages)
-            # While this call waited for a summary, a parallel branch of the thread may have synced its own list.
-            if context.seq == len(translation.messages) and translation.owns(context.messages):
-                fitted: list[Any] = [translation.restore(message) for message in context.messages[len(system) :]]
-                return request.override(messages=fitted)
-        raise Conflict(f"other runs keep rewriting the conversation {chat.name!r}; give each its own thread_id")
+        policy = self._policy | {"overhead": overhead(_schemas(request), self._policy)}
+        if self._owner is not None:
+            policy["owner"] = self._owner(request.runtime) if callable(self._owner) else self._owner
+        translation = LangChainTranslation([*system, *request.messages])
+        fitted: list[Any] = translation.restore(await translation.fit(chat, policy))
+        return request.override(system_message=fitted[0] if system else None, messages=fitted[len(system) :])
 
     def _name(self, state: Mapping[str, Any]) -> str:
         thread = _thread()
@@ -132,15 +139,14 @@ async def _end(chat: AsyncConversation, state: Mapping[str, Any]) -> None:
     if _thread() is None:
         await chat.delete()
         state["recentd_run"].finalizer.detach()
-        return
-    # Not a sync: the state lacks the system prompt, and whatever other middleware did to the request.
-    try:
-        seq = (await chat.status()).gauge.seq
-    except NotFound:
-        return
-    for last in (await chat.history(after=max(0, seq - 1), limit=1)).entries:
-        if rest := following(last.message, last.seq, state["messages"]):
-            await chat.append(rest)
+    else:
+        await LangChainTranslation(state["messages"]).store_rest(chat)
+
+
+def _input_tokens(response: ModelResponse[Any]) -> int | None:
+    """LangChain's count includes the cached tokens."""
+    replies = (message for message in response.result if isinstance(message, AIMessage))
+    return next((reply.usage_metadata["input_tokens"] for reply in replies if reply.usage_metadata), None)
 
 
 def _schemas(request: ModelRequest[Any]) -> list[object]:

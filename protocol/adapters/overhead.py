@@ -17,3 +17,7 @@ def overhead(parts: Iterable[object], policy: Mapping[str, Any]) -> int:
     tokens = sum(len(_PIECE.findall(text)) for text in texts)
     total: int = (policy.get("overhead") or 0) + math.ceil(tokens * (policy.get("token_scale") or 1))
     return total
+
+
+def function_schema(name: str, description: str | None, parameters: object) -> dict[str, object]:
+    return {"type": "function", "name": name, "description": description, "parameters": parameters}

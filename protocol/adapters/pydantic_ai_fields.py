@@ -61,7 +61,7 @@ def is_file(item: object) -> bool:
     """A tool's own data may have a `kind` too, so the fields that pydantic-ai always writes must be there."""
     if not isinstance(item, dict) or "media_type" not in item:
         return False
-    return isinstance(item.get(_FILE_FIELDS.get(as_text(item.get("kind")))), str)
+    return isinstance(item.get(_FILE_FIELDS.get(as_text(item.get("kind")), "")), str)
 
 
 def file_block(file: Fields) -> Message:
@@ -118,7 +118,7 @@ def _call(part: Fields) -> Message:
     return {"id": part["tool_call_id"], "type": "function", "function": function}
 
 
-def _result(content: object) -> str | list[Message]:
+def _result(content: Any) -> str | list[Message]:
     items = content if isinstance(content, list) else [content]
     if not any(map(is_file, items)):
         return as_text(content)

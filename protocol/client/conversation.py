@@ -2,8 +2,10 @@
 
 import operator
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 from typing import Any, Literal, Self
 
 from msgspec import Raw
@@ -90,23 +92,37 @@ class AsyncConversation:
         result = await self._ask("context", wait=wait, query=query, cursor=cached.cursor)
         return self._take_context(self.name, cached, result)
 
-    async def sync(self, messages: Iterable[object], *, wait: float | None = None, query: str | None = None) -> Context:
+    async def sync(
+        self,
+        messages: Iterable[object],
+        *,
+        input_tokens: int | None = None,
+        wait: float | None = None,
+        query: str | None = None,
+    ) -> Context:
         """Makes `messages` the whole history, and returns its context. Only what has changed is sent."""
         packed = pack_messages(list(messages))
         fingerprints = tuple(map(hash, packed))
+        return await self.sync_packed(
+            fingerprints, packed.__getitem__, input_tokens=input_tokens, wait=wait, query=query
+        )
+
+    async def sync_packed(
+        self, fingerprints: tuple[int, ...], pack: Callable[[int], bytes], **fields: object
+    ) -> Context:
+        """`sync` for adapters, which convert their messages: `pack(index)` is called only for those that are sent."""
         # Taken out, because a call that fails half-way leaves the daemon's copy unknown.
         cached = self._requester.cache.pop((self.name, "sync"))
-        fields = {"wait": wait, "query": query, "cursor": cached.cursor}
-        result = None
+
+        async def send(indexes: Iterable[int], skip: tuple[int, int] | None) -> Context:
+            messages = list(map(Raw, map(pack, indexes)))
+            result = await self._ask("sync", messages=messages, skip=skip, cursor=cached.cursor, **fields)
+            return self._take_context((self.name, "sync"), cached, result, fingerprints)
+
         if skip := _unchanged(cached.synced, fingerprints):
-            try:
-                changed = packed[: skip[0] - 1] + packed[skip[1] :]
-                result = await self._ask("sync", messages=list(map(Raw, changed)), skip=skip, **fields)
-            except Stale:
-                pass
-        if result is None:
-            result = await self._ask("sync", messages=list(map(Raw, packed)), **fields)
-        return self._take_context((self.name, "sync"), cached, result, fingerprints)
+            with suppress(Stale):
+                return await send(chain(range(skip[0] - 1), range(skip[1], len(fingerprints))), skip)
+        return await send(range(len(fingerprints)), None)
 
     async def configure(self, /, **policy: object) -> Policy:
         """Changes the given keys, and returns the whole policy. None returns a key to its default."""
@@ -158,8 +174,10 @@ class AsyncConversation:
             if not page.more:
                 return memos
 
-    async def search(self, query: str, *, limit: int | None = None) -> list[replies.Hit]:
-        """The messages of the whole history that best match plain text."""
+    async def search(self, query: str, *, limit: int | None = None, with_owner: bool = False) -> list[replies.Hit]:
+        """The messages of the whole history that best match plain text; `with_owner` adds its owner's other ones."""
+        if with_owner and (owner := (await self.configure()).owner):
+            return decode_hits(await self._requester.request("search", owner=owner, query=query, limit=limit)).hits
         return decode_hits(await self._ask("search", query=query, limit=limit)).hits
 
     async def run_tool(self, name: str, arguments: str | Mapping[str, object]) -> str:
@@ -252,8 +270,10 @@ def _iso(times: Times | None) -> list[str] | None:
     return [time.astimezone(time.tzinfo).isoformat() if isinstance(time, datetime) else time for time in times]
 
 
-def _unchanged(before: Sequence[int], now: Sequence[int]) -> tuple[int, int] | None:
+def _unchanged(before: tuple[int, ...], now: tuple[int, ...]) -> tuple[int, int] | None:
     """The first and last seq of the longest run of messages that are as they were."""
+    if before and now[: len(before)] == before:
+        return 1, len(before)
     same = bytes(map(operator.eq, before, now))
     run = max(same.split(b"\0"), key=len)
     start = same.find(run)

@@ -11,7 +11,7 @@ from recentd.protocol.messages.sdk import dump_model, is_model
 
 # Replacing a character in one of these could make two of them equal.
 _IDENTIFIERS = frozenset({"conversation", "to", "key", "after"})
-_UNENCODABLE = (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError)
+UNENCODABLE = (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError)
 
 
 def _plain(value: object) -> object:
@@ -41,15 +41,22 @@ def flatten(given: Iterable[Any]) -> list[Any]:
 def pack_messages(messages: list[Any]) -> list[bytes]:
     try:
         return list(map(_encode, messages))
-    except _UNENCODABLE:
-        return [_pack(message, f"messages[{index}]") for index, message in enumerate(messages)]
+    except UNENCODABLE:
+        return [pack_message(message, index) for index, message in enumerate(messages)]
+
+
+def pack_message(message: object, index: int) -> bytes:
+    try:
+        return _encode(message)
+    except UNENCODABLE:
+        return _pack(message, f"messages[{index}]")
 
 
 def pack_request(request: dict[str, Any]) -> bytes:
     """The request's frame."""
     try:
         return encode_frame(request)
-    except _UNENCODABLE:
+    except UNENCODABLE:
         return encode_frame({field: msgspec.Raw(_pack(value, field)) for field, value in request.items()})
 
 
@@ -62,7 +69,7 @@ def _pack(value: object, name: str) -> bytes:
         problem = "it holds itself, or is nested too deeply"
     except UnicodeEncodeError:
         problem = "it holds a lone surrogate"
-    except _UNENCODABLE as error:
+    except UNENCODABLE as error:
         problem = str(error)
     raise BadRequest(f"`{name}` cannot be sent: {problem}")
 

@@ -19,7 +19,7 @@ SEARCH, READ = "search_history", "read_message"
 _DESCRIPTIONS = {
     SEARCH: (
         "Search the whole of this conversation, including what has been summarised or is no longer shown. "
-        "Returns excerpts of the best matches, each with its seq."
+        "Returns excerpts of the best matches, each with its seq. Earlier conversations may match too."
     ),
     READ: (
         "Read one message of this conversation in full, by its seq: a search match, or a message that is shown "
@@ -80,14 +80,18 @@ async def run_tool(chat: "AsyncConversation", name: str, arguments: str | Mappin
 
 async def _search(chat: "AsyncConversation", query: str) -> str:
     # A search holds its own query, and so would always be its own best match.
-    hits = await chat.search(query, limit=4 * _HITS)
+    hits = await chat.search(query, limit=4 * _HITS, with_owner=True)
     hits = [hit for hit in hits if f"{SEARCH}(" not in hit.text and not hit.text.startswith(_MATCHES)][:_HITS]
     if not hits:
         return "No message matches."
     share = await _page_bytes(chat) // len(hits)
     words = sorted(query.lower().split(), key=len, reverse=True)
-    lines = (f"[seq {hit.seq}, {hit.time}] {snippet(hit.text, words, share, '…', in_bytes=True)}" for hit in hits)
-    return "\n\n".join([_MATCHES, *lines])
+    lines = [_MATCHES]
+    for hit in hits:
+        # A model never names a conversation, so it cannot ask for another owner's.
+        place = f"seq {hit.seq}" if hit.conversation in ("", chat.name) else "an earlier conversation"
+        lines.append(f"[{place}, {hit.time}] {snippet(hit.text, words, share, '…', in_bytes=True)}")
+    return "\n\n".join(lines)
 
 
 async def _read(chat: "AsyncConversation", request: _Read) -> str:

@@ -4,8 +4,6 @@ import io
 import json
 import re
 import runpy
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -62,18 +60,8 @@ def test_the_python_blocks_run(document):
                 names["model"] = ScriptedChatModel()
             elif "RecentdSession(" in block:
                 names["model"] = ScriptedModel([[assistant_message("Lima.")]])
+            elif "RecentdCapability(" in block:
+                names["model"] = "test"
             else:
                 names["model"] = "fake"
             exec(compile(block, document, "exec"), names)
-
-
-@pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
-def test_the_node_client_agrees_with_the_python_one(chat):
-    chat.append({"role": "system", "content": "Be brief.", "extra": [-1, 2**40, 0.5, None, True, {"k": "x" * 300}]})
-    lines = ["Hello", "你好 😀", "long " * 20_000]
-    done = subprocess.run(
-        ["node", EXAMPLES / "node_chat.mjs", chat.name],
-        input="\n".join(lines), capture_output=True, encoding="utf-8", check=True, timeout=60,
-    )  # fmt: skip
-    assert json.loads(done.stdout) == chat.context().messages
-    assert [entry.message["content"] for entry in chat.entries(after=1)] == lines

@@ -6,7 +6,7 @@ import json
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, convert_to_openai_messages
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, convert_to_openai_messages
 from langchain_core.tools import tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -16,7 +16,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from recentd.actors.compaction.tokens import count, count_message
 from recentd.protocol.adapters import temporary
 from recentd.protocol.adapters.langchain import RecentdMiddleware
-from recentd.protocol.adapters.langchain_messages import Translation
+from recentd.protocol.adapters.langchain_messages import LangChainTranslation
 from recentd.protocol.messages import read
 from tests.protocol.adapters.models import ScriptedChatModel
 
@@ -161,9 +161,9 @@ def test_an_untidy_history_reaches_the_model_repaired(build, words):
 
 
 def test_a_context_that_belongs_to_another_list_is_recognised():
-    mine, other = (Translation([HumanMessage("Same."), AIMessage(text)]) for text in ("Mine.", "Other."))
-    assert mine.owns(mine.messages)
-    assert not mine.owns(other.messages)
+    mine, other = (LangChainTranslation([HumanMessage("Same."), AIMessage(text)]) for text in ("Mine.", "Other."))
+    assert mine.owns([mine.sent(0), mine.sent(1)])
+    assert not mine.owns([other.sent(0), other.sent(1)])
 
 
 def test_a_history_that_is_passed_whole_each_time_is_stored_once(build, client, name):
@@ -261,3 +261,106 @@ def test_an_output_schema_counts_toward_the_budget(daemon, client, name):
     agent = create_agent(model, response_format=schema, middleware=[RecentdMiddleware(daemon.socket, prefix=name)])
     agent.invoke({"messages": "Go"}, {"configurable": {"thread_id": "t"}})
     assert client.conversation(f"{name}t").configure().overhead >= count(json.dumps(schema))
+
+
+def test_the_providers_count_corrects_the_daemons(build, ask):
+    def counted(prompt):
+        return round(1.6 * (tokens(prompt) + 60))
+
+    def respond(messages):
+        usage = {"input_tokens": counted(messages), "output_tokens": 0, "total_tokens": 0}
+        return fetch_then_answer(messages).model_copy(update={"usage_metadata": usage})
+
+    agent, prompts = build(respond, InMemorySaver(), budget=2_000)
+    for number in range(8):
+        ask(agent, f"Question {number}", "t")
+    assert 1_200 < max(map(counted, prompts)) <= 2_000
+
+
+def test_a_message_that_is_changed_in_place_is_noticed(build):
+    agent, prompts = build(lambda messages: AIMessage("Noted."))
+    history = [HumanMessage([{"type": "text", "text": "Monday"}]), AIMessage("Noted."), HumanMessage("When?")]
+    for day in ("Tuesday", "Friday"):
+        history[0].content[0]["text"] = day
+        agent.invoke({"messages": history}, {"configurable": {"thread_id": "t"}})
+        assert prompts[-1][1].text == day
+
+
+def test_only_new_and_shown_messages_are_converted(build, monkeypatch):
+    agent, _ = build(lambda messages: AIMessage("Noted."), InMemorySaver())
+    thread = {"configurable": {"thread_id": "t"}}
+    agent.invoke({"messages": [HumanMessage(f"Parcel {number} went out. " * 20) for number in range(300)]}, thread)
+    converted, to_chat = [], LangChainTranslation.to_chat
+    monkeypatch.setattr(LangChainTranslation, "to_chat", lambda *given: converted.append(given) or to_chat(*given))
+    agent.invoke({"messages": "And then?"}, thread)
+    assert 0 < len(converted) < 30
+
+
+def test_redacted_text_does_not_come_back_from_the_agents_state(build, ask, client, name):
+    secret = "Zanzibar"
+    call = calling("fetch", words=4, note=secret)
+    call_id = call.tool_calls[0]["id"]
+    call.content = [
+        {"type": "text", "text": secret},
+        {"type": "function_call", "call_id": call_id, "name": "fetch", "arguments": json.dumps({"note": secret})},
+    ]
+    call.additional_kwargs = {"reasoning_content": secret, "function_call": {"name": "fetch", "arguments": secret}}
+    history = [
+        SystemMessage(f"The customer lives in {secret}."),
+        HumanMessage(f"I live in {secret}.", name=secret),
+        call,
+        ToolMessage(secret, tool_call_id=call_id),
+        AIMessage("", additional_kwargs={"refusal": f"Not {secret}."}),
+    ]
+    agent, prompts = build(lambda messages: AIMessage("Noted."), InMemorySaver())
+    ask(agent, [*history, HumanMessage("Go")], "t")
+    client.conversation(f"{name}-t").redact(secret)
+    state = ask(agent, "Where do I live?", "t")
+    assert (secret in str(state), secret in str(prompts[-1])) == (True, False)
+    assert len(prompts[-1]) == 9
+
+
+def responses_call(kind, call_id, size, standard):
+    if kind == "computer_call":
+        item, calls = {"action": {"type": "type", "text": "word " * size}}, []
+    else:
+        item = {"name": "run", "input": "word " * size}
+        calls = [{"name": "run", "args": {"__arg1": item["input"]}, "id": call_id}]
+    item |= {"type": kind, "id": f"item_{call_id}", "call_id": call_id}
+    return AIMessage([{"type": "non_standard", "value": item} if standard else item], tool_calls=calls)
+
+
+def responses_result(kind, call_id, size):
+    if kind == "computer_call":
+        screen = "data:image/png;base64," + "A" * 40_000
+        return ToolMessage(screen, tool_call_id=call_id, additional_kwargs={"type": "computer_call_output"})
+    return ToolMessage([{"type": "custom_tool_call_output", "output": "word " * size}], tool_call_id=call_id)
+
+
+@pytest.mark.parametrize("size", [5, 9_000])
+@pytest.mark.parametrize("standard", [False, True])
+@pytest.mark.parametrize("kind", ["computer_call", "custom_tool_call"])
+def test_a_computers_or_custom_tools_call_keeps_a_result_of_its_own_kind(build, kind, standard, size):
+    def item(message):
+        block = message.content[0] if isinstance(message.content, list) else message.additional_kwargs
+        return block.get("value", block)
+
+    history = [
+        HumanMessage("Go"),
+        responses_call(kind, "interrupted", 5, standard),
+        HumanMessage("Go on"),
+        responses_call(kind, "answered", size, standard),
+        responses_result(kind, "answered", size),
+    ]
+    agent, prompts = build(lambda messages: AIMessage("Done."), budget=16_000 if size == 5 else 8_000)
+    agent.invoke({"messages": history})
+    exchange = [message for message in prompts[0] if message.type in ("ai", "tool")]
+    rounds = list(zip(exchange[::2], exchange[1::2], strict=True))
+    for call, result in rounds:
+        assert (item(call)["type"], item(result)["type"]) == (kind, f"{kind}_output")
+        assert item(call)["call_id"] == result.tool_call_id
+        assert len(str(item(call))) < 40_000
+    assert len(rounds) == 2 if size == 5 else rounds
+    if kind == "computer_call":
+        assert exchange[-1].content.startswith("data:image/png;base64,")
+        assert "clipped" not in exchange[-1].content

@@ -3,8 +3,9 @@ import dataclasses
 
 import agents
 import mcp.types
+import openai
 import pytest
-from agents import Agent, RunConfig, Runner, function_tool, handoff
+from agents import Agent, OpenAIResponsesModel, RunConfig, Runner, SessionSettings, function_tool, handoff
 from agents.extensions.handoff_filters import remove_all_tools
 from agents.mcp import MCPServer
 from agents.run import ModelInputData
@@ -15,6 +16,7 @@ from recentd.protocol import AsyncClient, CannotFit
 from recentd.protocol.adapters import temporary
 from recentd.protocol.adapters.openai_agents import RecentdSession
 from recentd.protocol.messages import read
+from recentd.scripts.testing.strict_provider import Reply, StrictProvider
 
 BUDGET = 1_200
 
@@ -62,15 +64,15 @@ def session(daemon, name):
 
 @pytest.fixture(params=["run", "run_streamed"])
 def ask(request, session):
-    async def run(agent, text):
+    async def run(agent, text, session=session, **options):
         if request.param == "run":
-            return await session.run(agent, text, max_turns=30)
-        result = session.run_streamed(agent, text, max_turns=30)
+            return await session.run(agent, text, max_turns=30, **options)
+        result = session.run_streamed(agent, text, max_turns=30, **options)
         async for _ in result.stream_events():
             pass
         return result
 
-    return lambda agent, text: asyncio.run(run(agent, text))
+    return lambda *given, **options: asyncio.run(run(*given, **options))
 
 
 def test_items_are_added_read_popped_and_cleared(session):
@@ -82,7 +84,7 @@ def test_items_are_added_read_popped_and_cleared(session):
         assert (await session.get_items(3), await session.pop_item(), await session.get_items()) == ([], None, [])
         await session.add_items(items)
         assert tokens(await session.get_items()) <= BUDGET < tokens(items)
-        assert [await session.get_items(limit) for limit in (0, 2, 99)] == [[], items[-2:], items]
+        assert [await session.get_items(limit) for limit in (0, 2, 99, -1)] == [[], items[-2:], items, items]
         assert await asyncio.gather(session.pop_item(), session.pop_item()) in (items[-2:], items[:-3:-1])
         assert await session.get_items(1) == [items[-3]]
         await session.clear_session()
@@ -202,3 +204,75 @@ def test_a_run_sweeps_up_after_a_killed_process(ask, client, monkeypatch):
     monkeypatch.setattr(temporary, "ABANDONED_SECONDS", -1)
     ask(Agent("a", model=ScriptedModel([answering(0)])), "Go")
     assert client.list("agents-scratch-") == []
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_what_the_callers_filter_removes_stays_removed(ask, session, in_place):
+    def without_images(call):
+        items = call.model_data.input if in_place else [dict(item) for item in call.model_data.input]
+        for item in items:
+            if isinstance(item.get("content"), list):
+                item["content"] = [part for part in item["content"] if part["type"] != "input_image"]
+        return ModelInputData(items, None)
+
+    content = [{"type": "input_text", "text": "Look."}, {"type": "input_image", "file_id": "secret", "detail": "low"}]
+    model = ScriptedModel([fetching(0), answering(0), answering(1)])
+    for given in ([{"role": "user", "content": content}], "Again"):
+        ask(Agent("a", model=model, tools=[fetch]), given, run_config=RunConfig(call_model_input_filter=without_images))
+    assert [("Look." in str(call.input), "secret" in str(call.input)) for call in model.calls] == [(True, False)] * 3
+
+
+def test_reasoning_ids_that_the_runner_omits_stay_omitted_in_the_sessions_own_window(ask, session, monkeypatch):
+    monkeypatch.delattr(RecentdSession, "_fit_in_temporary")
+    thought = {"type": "reasoning", "id": "rs_1", "summary": []}
+    reply = {"type": "message", "role": "assistant", "content": "Hi."}
+    asyncio.run(session.add_items([{"role": "user", "content": "Hello"}, thought, reply]))
+    model = ScriptedModel([answering(0)])
+    ask(Agent("a", model=model), "Go", run_config=RunConfig(reasoning_item_id_policy="omit"))
+    assert model.last_call.input[1] == {"type": "reasoning", "summary": []}
+
+
+@pytest.mark.parametrize("given_to", ["session", "run"])
+def test_a_limit_in_the_session_settings_is_honoured(ask, daemon, name, given_to):
+    settings = SessionSettings(limit=2)
+    session = RecentdSession(name, AsyncClient(daemon.socket), session_settings={"session": settings}.get(given_to))
+    model = ScriptedModel(map(answering, range(3)))
+    for number in range(3):
+        config = RunConfig(session_settings={"run": settings}.get(given_to))
+        ask(Agent("a", model=model), f"Question {number}", session, run_config=config)
+    assert [read(item).text for item in model.last_call.input] == ["Question 1", "Answer 1", "Question 2"]
+    assert len(asyncio.run(session.get_items())) == {"session": 2, "run": 6}[given_to]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_the_providers_count_corrects_the_daemons(session, streamed):
+    async def main(url):
+        async with openai.AsyncOpenAI(base_url=url, api_key="none") as llm:
+            agent = Agent("a", model=OpenAIResponsesModel("strict", llm))
+            for number in range(10):
+                if streamed:
+                    async for _ in session.run_streamed(agent, f"Question {number}").stream_events():
+                        pass
+                else:
+                    await session.run(agent, f"Question {number}")
+        return await session.conversation.status()
+
+    with StrictProvider(Reply(text="The river is wide. " * 25), window=BUDGET, token_ratio=1.6) as provider:
+        assert asyncio.run(main(provider.url)).scale == pytest.approx(1.6, abs=0.15)
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+def test_text_that_is_redacted_during_a_run_does_not_come_back_from_the_runner(ask, chat, filtered):
+    @function_tool
+    def forget() -> str:
+        chat.redact("Zanzibar")
+        return "Forgotten."
+
+    def reword(call):
+        first, *rest = call.model_data.input
+        return ModelInputData([{"role": "user", "content": first["content"] + " Please."}, *rest], None)
+
+    model = ScriptedModel([[function_call("forget", {}, call_id="f")], answering(0)])
+    config = RunConfig(call_model_input_filter=reword if filtered else None)
+    ask(Agent("a", model=model, tools=[forget]), "Forget that I live in Zanzibar.", run_config=config)
+    assert ["Zanzibar" in str(call.input) for call in model.calls] == [True, False]
