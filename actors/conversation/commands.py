@@ -7,7 +7,7 @@ from msgspec.msgpack import encode
 from msgspec.structs import replace
 
 from recentd.actors.compaction import plan
-from recentd.actors.compaction.calibration import calibrated, with_overhead
+from recentd.actors.compaction.calibration import calibrated, ran_server_tools, with_overhead
 from recentd.actors.compaction.erasure import without_redacted
 from recentd.actors.compaction.intake import admit
 from recentd.actors.compaction.opening import Pin
@@ -30,25 +30,25 @@ async def append(state: ConversationState, request: requests.Append, size: int) 
     """Returns the seq of the last message."""
     if request.last is not None and request.last != state.window.last:
         return await _retry_or_conflict(state, request, request.last)
-    window = with_report(state, state.window, request.input_tokens)
-    if window is not state.window:
-        window = await state.with_room(window)
+    window = state.window
     if not request.messages:
-        await (state.verify() if window is state.window else state.commit(window))
+        window = with_report(state, window, request.input_tokens)
+        await (state.verify() if window is state.window else state.commit(await state.with_room(window)))
         return window.last
 
     if window.groups and window.groups[-1].open:
         size += window.groups[-1].size  # it is grouped again, and perhaps repaired
     work = partial(_appended, window, request, clock.stamp(), state.served_form)
     window, items, receipt = await threads.compute(size, work)
+    window = with_report(state, window, request.input_tokens)
     earlier = await state.commit(window, entries=[item.entry for item in items], receipt=receipt)
     _check_retry(receipt, earlier)
     return earlier.seq if earlier else window.last
 
 
 def with_report(state: ConversationState, window: Window, input_tokens: int | None) -> Window:
-    """`window`, calibrated by the provider's count for the last context."""
-    if input_tokens is None or not (state.window.last and state.window.fits):
+    """`window`, which holds the reply if that has come, calibrated by the provider's count for the last context."""
+    if input_tokens is None or not (state.window.last and state.window.fits) or ran_server_tools(window):
         return window
     calibration = calibrated(window.settings.calibration, window.policy, state.served_tokens, input_tokens)
     corrected = replace(window, settings=replace(window.settings, calibration=calibration))

@@ -154,7 +154,7 @@ class ConversationState:
 
     @property
     def degraded(self) -> bool:
-        return self._window.has_gap and not self._services.summarizer.local
+        return self._window.degraded and not self._services.summarizer.local
 
     # Keeping up with the store.
 

@@ -31,7 +31,7 @@ class Difference(Struct):
 
 
 async def sync(state: ConversationState, store: Store, request: Sync, size: int) -> None:
-    window = with_report(state, state.window, request.input_tokens)
+    window = state.window
     first_skipped, last_skipped = request.skip or (1, 0)
     if request.skip:
         if not 1 <= first_skipped <= min(last_skipped, len(request.messages) + 1):
@@ -45,25 +45,22 @@ async def sync(state: ConversationState, store: Store, request: Sync, size: int)
     difference = await (threads.compute(size, compare) if in_memory else threads.read(compare))
     rewound = difference.keep < window.last
     overridden = window.settings.prompt is not None  # by `system`; but the caller's list has the last word
-    if window is state.window and not (
-        rewound or overridden or difference.replaced or difference.amended or difference.added
-    ):
-        return
-
     if rewound:
-        window = with_report(state, await state.truncated(difference.keep), request.input_tokens)
+        window = await state.truncated(difference.keep)
     if overridden:
         window = replace(window, settings=replace(window.settings, prompt=None)).revised()
     if difference.replaced or difference.amended:
         system = {entry.seq: entry for entry in (*difference.replaced, *difference.amended)}
         window = replace(window, system=tuple(system.get(entry.seq, entry) for entry in window.system)).revised()
         window = _amended(await state.with_room(window), difference.amended)
-    elif not rewound:
+    elif overridden and not rewound:
         window = await state.with_room(window)
     if difference.added:
         window = await threads.compute(size, partial(window.extended, difference.added, served=state.served_form))
     if difference.replaced or overridden:  # the replies just added were given under the old words too
         window = window.without_thinking()
+    if (window := with_report(state, window, request.input_tokens)) is state.window:
+        return
     await state.commit(
         window,
         truncate=difference.keep if rewound else None,
