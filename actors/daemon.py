@@ -22,6 +22,7 @@ from recentd.actors.router import Router
 from recentd.actors.runtime import threads
 from recentd.actors.runtime.events import Monitor, log
 from recentd.actors.runtime.locks import claim_folder
+from recentd.actors.search.embedder import Embeddings, open_embeddings
 from recentd.actors.search.indexer import Indexer
 from recentd.actors.servers.unix.listener import Listener
 from recentd.actors.servers.unix.socket_file import claim_socket, listening
@@ -68,12 +69,15 @@ class Actors:
 
 
 @contextlib.asynccontextmanager
-async def open_actors(config: Config, store: Store, summarizer: Summarizer) -> AsyncIterator[Actors]:
+async def open_actors(
+    config: Config, store: Store, summarizer: Summarizer, embeddings: Embeddings | None = None
+) -> AsyncIterator[Actors]:
     """The writer and the supervisor, running. On leaving, conversations stop first, and then the writer drains."""
     monitor, policy = Monitor(), Policy(budget=config.budget)
     breaker = BreakerState() if summarizer.local else store.breaker_state()
     writer = Writer(store, RecentFiles(config.data), policy, monitor)
-    services = Services(policy, store, sharing_of(store, writer), writer, Indexer(store, writer), summarizer, monitor)
+    indexer = Indexer(store, writer, embeddings)
+    services = Services(policy, store, sharing_of(store, writer), writer, indexer, summarizer, monitor)
     supervisor = Supervisor(services, config.llm_concurrency, breaker)
     router = Router(supervisor, store, monitor, data=config.data.absolute(), summarizer=summarizer.description)
     async with trio.open_nursery() as outermost:
@@ -88,7 +92,11 @@ async def open_actors(config: Config, store: Store, summarizer: Summarizer) -> A
 async def _serve(config: Config, store: Store) -> None:
     with _stop_signal() as stop, threads.inline_time_limit():
         encoding()
-        async with open_summarizer(config) as summarizer, open_actors(config, store, summarizer) as actors:
+        async with (
+            open_summarizer(config) as summarizer,
+            open_embeddings(config) as embeddings,
+            open_actors(config, store, summarizer, embeddings) as actors,
+        ):
             router = actors.router
             max_connections = _connection_limit(config)
             listener = Listener(router, max_connections)

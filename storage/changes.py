@@ -19,6 +19,7 @@ from recentd.storage.records import (
     Settings,
     Tally,
 )
+from recentd.storage.search.records import VectorBlock
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -130,11 +131,38 @@ class IndexBatch(Write[bool]):
     traits: bytes  # two for each message that this batch completes
 
 
+class OwnerIndexBatch(Write[bool]):
+    """Adds messages to the index of their owner. Returns False if any of their conversations has changed since."""
+
+    owner: bytes
+    parts: list[IndexBatch]
+    continues: bool  # the first part has more of a long message, whose start came in the batch before
+
+
+class VectorBatch(Write[bool]):
+    """Adds embeddings, and drops another model's. Returns False if the messages or their vectors have changed since."""
+
+    epoch: int
+    model: str
+    block: VectorBlock
+
+
 class IndexSweep(Write[None]):
     """Deletes some of the index entries of deleted or rewound messages."""
 
 
-AnyWrite = Change | Check | Erase | JobNote | BackoffNote | BreakerNote | IndexBatch | IndexSweep
+AnyWrite = (
+    Change
+    | Check
+    | Erase
+    | JobNote
+    | BackoffNote
+    | BreakerNote
+    | IndexBatch
+    | OwnerIndexBatch
+    | VectorBatch
+    | IndexSweep
+)
 WriteResult = Head | Receipt | Lease | bool | None
 
 MAX_JOB_RECORDS = 100

@@ -10,6 +10,7 @@ from recentd.protocol.replies import JobRecord, Listing
 from recentd.storage.changes import AnyWrite, WriteResult
 from recentd.storage.past import P, Past
 from recentd.storage.records import BreakerState, Entry, Head, Indexed, Memo, Receipt, Stored
+from recentd.storage.search.records import OwnerIndexed, Unembedded, VectorBlock
 
 ScrubProgress = Literal["done", "more", "blocked"]
 
@@ -93,6 +94,18 @@ class Store(Protocol):
 
     def indexed(self, conversation: int, terms: Sequence[str]) -> Indexed:
         """Which messages the search index covers, and its postings for `terms`."""
+
+    def owners(self, conversations: Sequence[int]) -> dict[int, bytes]:
+        """The hash of the owner, for each of these that has one."""
+
+    def owner_indexed(self, owner: bytes, terms: Sequence[str]) -> OwnerIndexed:
+        """The conversations of the owner with this hash, what their index covers, and its postings for `terms`."""
+
+    def unembedded(self, model: str, conversations: Sequence[int]) -> list[Unembedded]:
+        """Those of these whose newest messages have no vector from `model`."""
+
+    def vectors(self, model: str, ranges: Sequence[tuple[int, int, int]]) -> list[VectorBlock]:
+        """The blocks that start in any of `ranges`, each a conversation with a first and a last seq."""
 
     def index_needs_sweep(self) -> bool:
         """Whether an IndexSweep has anything to do."""

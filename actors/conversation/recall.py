@@ -11,7 +11,8 @@ from recentd.storage.records import Head
 
 async def recalled(indexer: Indexer, head: Head, window: Window, query: str) -> RecalledContext | None:
     """`head.id` is 0 for a window that is not stored."""
-    if not window.layout.opening:
+    owner = window.policy.owner
+    if not (window.layout.opening or owner):
         return None  # nothing has left the window
-    found = await indexer.recall(head, window.last, query, recall_before(window), recall_tokens(window))
-    return await threads.compute(window.size, partial(with_recall, window, found))
+    found = await indexer.recall(head, window.last, owner, query, recall_before(window), recall_tokens(window))
+    return await threads.compute(window.size, partial(with_recall, window, found, head.name))

@@ -148,11 +148,10 @@ class AnthropicMessages:
 @asynccontextmanager
 async def open_provider(config: Config) -> AsyncIterator[Provider]:
     """Raises StartupError for settings that cannot work."""
-    base, key = _base_url(config.llm_url or ""), config.llm_api_key
+    key = config.llm_api_key
+    base = base_url(config.llm_url or "", key, "llm")
     if not config.llm_model:
         raise StartupError("--llm-url needs --llm-model, the name of the summarising model")
-    if key and not re.fullmatch(r"[!-~]+", key):
-        raise StartupError("the API key holds a space, a line break or a character that is not ASCII")
     path = base.path.rstrip("/")
     api: type[OpenAIChat | AnthropicMessages]
     if config.llm_api == "anthropic":
@@ -160,16 +159,22 @@ async def open_provider(config: Config) -> AsyncIterator[Provider]:
         headers = {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
     else:
         api, path = OpenAIChat, path.removesuffix("/chat/completions") + "/chat/completions"
-        headers = {"authorization": f"Bearer {key}"} if key else {}
-        if key and "/openai/deployments/" in path and not key.startswith("eyJ"):
-            headers["api-key"] = key  # Azure takes a key here, and only an Entra token (a JWT) as a bearer
+        headers = openai_headers(path, key)
     url = base.copy_with(path=path, fragment=None)
     async with aclosing(Endpoint(url, headers)) as endpoint:
         yield api(endpoint, config.llm_model, f"{config.llm_model} at {url.copy_with(query=None)}")
 
 
-def _base_url(text: str) -> httpx.URL:
-    invalid = StartupError("--llm-url must be an http or https URL, such as http://127.0.0.1:11434/v1")
+def openai_headers(path: str, key: str | None) -> dict[str, str]:
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    if key and "/openai/deployments/" in path and not key.startswith("eyJ"):
+        headers["api-key"] = key  # Azure takes a key here, and only an Entra token (a JWT) as a bearer
+    return headers
+
+
+def base_url(text: str, key: str | None, option: str) -> httpx.URL:
+    """Checks the URL and the key that were given by the options whose names start with `option`."""
+    invalid = StartupError(f"--{option}-url must be an http or https URL, such as http://127.0.0.1:11434/v1")
     try:
         url = httpx.URL(text)
         if url.scheme not in ("http", "https") or not url.host or not 0 <= (url.port or 0) < 65_536:
@@ -177,7 +182,10 @@ def _base_url(text: str) -> httpx.URL:
     except (httpx.InvalidURL, ValueError):
         raise invalid from None
     if url.userinfo:
-        raise StartupError("--llm-url must hold no user or password; set RECENTD_LLM_API_KEY or --llm-api-key-file")
+        instead = f"RECENTD_{option.upper()}_API_KEY or --{option}-api-key-file"
+        raise StartupError(f"--{option}-url must hold no user or password; set {instead}")
+    if key and not re.fullmatch(r"[!-~]+", key):
+        raise StartupError("the API key holds a space, a line break or a character that is not ASCII")
     return url
 
 

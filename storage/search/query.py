@@ -26,6 +26,7 @@ _YEAR = re.compile(r"(?<![\w-])(?:19|20)\d\d(?![\w-])", re.ASCII)
 
 
 class Query(Struct, frozen=True):
+    text: str
     words: dict[str, float]  # term: weight
     dates: list[str]
 
@@ -36,12 +37,14 @@ class Query(Struct, frozen=True):
 
 def parse_query(text: str) -> Query:
     """A long query is read at both ends, where the question tends to be, and keeps its longest terms."""
+    read = text
     if len(text) > MAX_CHARS:
-        text = f"{text[: MAX_CHARS // 2]} {text[-MAX_CHARS // 2 :]}"
-    terms = dict.fromkeys(term for chunk in text.split() for term in chunk_terms(chunk))
+        start, end = text[: MAX_CHARS // 2], text[-MAX_CHARS // 2 :]
+        read = f"{start.rpartition(' ')[0] or start} {end.partition(' ')[2] or end}"  # without the words that were cut
+    terms = dict.fromkeys(term for chunk in read.split() for term in chunk_terms(chunk))
     useful = [term for term in terms if term not in _STOP_TERMS] or list(terms)
     words = {term: _weight(term) for term in sorted(useful, key=len, reverse=True)[:MAX_TERMS]}
-    return Query(words, [DATE + date for date in dict.fromkeys(_dates(text))][:MAX_TERMS])
+    return Query(text, words, [DATE + date for date in dict.fromkeys(_dates(read))][:MAX_TERMS])
 
 
 def _weight(term: str) -> float:

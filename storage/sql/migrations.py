@@ -92,6 +92,11 @@ def _format_2(dialect: Dialect) -> list[str]:
         "ALTER TABLE conversations ADD COLUMN tally bytea NOT NULL DEFAULT ''",
         f"CREATE TABLE owners ({dialect.id_column}, owner bytea NOT NULL)",
         "CREATE INDEX owners_by_owner ON owners (owner, id)",
+        f"""CREATE TABLE search_runs (
+            span bigint, start bigint, conversation bigint NOT NULL, first bigint NOT NULL, messages bigint NOT NULL,
+            first_with_terms bigint NOT NULL, traits bytea NOT NULL, PRIMARY KEY (span, start)) {dialect.clustered}""",
+        "CREATE INDEX search_runs_by_conversation ON search_runs (conversation)",
+        f"CREATE TABLE vectors ({dialect.id_column}, last bigint NOT NULL, model text NOT NULL, body bytea NOT NULL)",
         """CREATE TABLE past (
             conversation bigint, kind bigint, through bigint, since bigint NOT NULL, body bytea NOT NULL,
             PRIMARY KEY (conversation, kind, through))""",

@@ -22,7 +22,8 @@ from recentd.storage.records import (
     Stored,
     Tally,
 )
-from recentd.storage.search import index
+from recentd.storage.search import index, owner_index, vectors
+from recentd.storage.search.records import OwnerIndexed, Unembedded, VectorBlock
 from recentd.storage.sql import prefixes
 from recentd.storage.sql.database import Database, Session, xor_generation
 from recentd.storage.sql.identity import DaemonIdentity
@@ -225,6 +226,23 @@ class SqlStore:
     def indexed(self, conversation: int, terms: Sequence[str]) -> Indexed:
         with self._database.read(snapshot=True) as session:
             return index.look_up(session, conversation, terms)
+
+    def owners(self, conversations: Sequence[int]) -> dict[int, bytes]:
+        sql = "SELECT id, owner FROM owners WHERE id IN (ROWS(bigint))"
+        with self._database.read() as session:
+            return {row[0]: row[1] for row in session.batch(sql, [(conversation,) for conversation in conversations])}
+
+    def owner_indexed(self, owner: bytes, terms: Sequence[str]) -> OwnerIndexed:
+        with self._database.read(snapshot=True) as session:
+            return owner_index.look_up(session, owner, terms)
+
+    def unembedded(self, model: str, conversations: Sequence[int]) -> list[Unembedded]:
+        with self._database.read() as session:
+            return vectors.unembedded(session, model, conversations)
+
+    def vectors(self, model: str, ranges: Sequence[tuple[int, int, int]]) -> list[VectorBlock]:
+        with self._database.read() as session:
+            return vectors.blocks(session, model, ranges)
 
     def index_needs_sweep(self) -> bool:
         with self._database.read() as session:

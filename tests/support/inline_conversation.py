@@ -17,6 +17,7 @@ from recentd.actors.runtime.events import Monitor
 from recentd.protocol import requests
 from recentd.protocol.policy import Policy
 from recentd.storage.records import Memo
+from recentd.storage.search.searcher import Found
 
 _names = itertools.count()
 
@@ -42,8 +43,8 @@ class Bench:
         async def commit(write):
             return store.commit([write])[0]
 
-        async def recall(head, last, query, before, most):
-            return store.entries(head.id, 1, before - 1, max_bytes=4 * most) if before > 1 else []
+        async def recall(head, last, owner, query, before, most):
+            return [*map(Found, store.entries(head.id, 1, before - 1, max_bytes=4 * most))] if before > 1 else []
 
         self.name = f"bench-{next(_names)}"
         self.services = SimpleNamespace(

@@ -5,7 +5,10 @@ import msgspec
 from recentd.actors.compaction.tokens import count_message
 from recentd.protocol.messages import read
 from recentd.storage.records import Entry, Head
-from recentd.storage.search import searcher
+from recentd.storage.search import batches, searcher
+from recentd.storage.search.corpus import Corpus
+from recentd.storage.search.query import parse_query
+from recentd.storage.search.records import Member
 from tests.support.shapes import alternating, assistant
 from tests.support.shapes import user as user
 from tests.support.writes import change, commit
@@ -53,7 +56,7 @@ class Chat:
         self.head, self.last = commit(self.store, change(self.head, last, **fields)), last
 
     def batches(self):
-        return searcher.index_batches(self.store, self.head.id, self.last)
+        return batches.index_batches(self.store, self.head.id, self.last)
 
     def index(self):
         for batch in self.batches():
@@ -64,12 +67,18 @@ class Chat:
     def indexed(self):
         return self.store.indexed(self.head.id, ()).last
 
+    def prepared(self, text):
+        query = parse_query(text)
+        corpus = Corpus.of_conversation(self.store, Member(self.head.id, self.head.name, self.last), query.terms)
+        corpus.read_unindexed(query.terms)
+        return corpus, query, {}
+
     def hits(self, query, limit=10):
-        return searcher.search(self.store, self.head.id, self.last, query, limit)
+        return searcher.search(*self.prepared(query), limit)
 
     def find(self, query):
         return [hit.seq for hit in self.hits(query)]
 
     def recall(self, query, before, max_tokens):
-        found = searcher.recall(self.store, self.head.id, self.last, query, before, max_tokens, str)
-        return [each.seq for each in found]
+        found = searcher.recall(*self.prepared(query), self.head.id, before, max_tokens, str)
+        return [each.entry.seq for each in found]

@@ -12,9 +12,11 @@ from recentd.storage.changes import (
     IndexBatch,
     IndexSweep,
     JobNote,
+    OwnerIndexBatch,
+    VectorBatch,
     WriteResult,
 )
-from recentd.storage.search import index
+from recentd.storage.search import index, owner_index, vectors
 from recentd.storage.sql.writes import conversations, jobs
 from recentd.storage.sql.writes.rounds import Needs, Round, subject_of
 
@@ -36,6 +38,10 @@ def needs(write: AnyWrite) -> Needs:
             return Needs([write.head.id, write.head.name], heads=[write.head])
         case JobNote() | BackoffNote() | IndexBatch():
             return Needs([write.conversation], state_of=write.conversation)
+        case OwnerIndexBatch():
+            return Needs(list({part.conversation for part in write.parts}))
+        case VectorBatch():
+            return Needs([write.block.conversation], state_of=write.block.conversation)
         case BreakerNote() | IndexSweep():
             return Needs([])
         case _:
@@ -57,9 +63,11 @@ def apply(round_: Round, write: AnyWrite) -> WriteResult:
         case BreakerNote():
             jobs.save_breaker(round_, write)
         case IndexBatch():
-            state = round_.states.get(write.conversation)
-            epoch = write.epoch ^ round_.transaction.server_start
-            return state is not None and state.epoch == epoch and index.add(round_.transaction, write)
+            return round_.has_epoch(write.conversation, write.epoch) and index.add(round_.transaction, write)
+        case OwnerIndexBatch():
+            return owner_index.add(round_.transaction, write)
+        case VectorBatch():
+            return round_.has_epoch(write.block.conversation, write.epoch) and vectors.add(round_.transaction, write)
         case IndexSweep():
             index.sweep(round_.transaction)
         case _:

@@ -99,6 +99,11 @@ class Round:
         """Whether nothing was written since `head`. For id 0: whether the name is free."""
         return subject_of(head) not in self._stale
 
+    def has_epoch(self, conversation: int, epoch: int) -> bool:
+        """Whether the conversation exists, and none of its messages has changed since `epoch` was read."""
+        state = self.states.get(conversation)
+        return state is not None and state.epoch == epoch ^ self.transaction.server_start
+
     def queue(self, sql: str, *rows: Row) -> None:
         """Adds rows for a batch statement. Statements run in the order in which the round first saw them."""
         self._queued[sql] += rows

@@ -1,9 +1,14 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recentd.actors.compaction.recall import recall_block
+from recentd.actors.compaction.recall import recall_block as block_of
 from recentd.actors.compaction.tokens import count
+from recentd.storage.search.searcher import Found
 from tests.support.stored_chat import assistant, entry, numbered, result, user
+
+
+def recall_block(entries, max_tokens):
+    return block_of([*map(Found, entries)], max_tokens)[0]
 
 
 def test_messages_are_quoted_in_order_with_speaker_and_date():

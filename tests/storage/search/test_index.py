@@ -6,8 +6,8 @@ import random
 import pytest
 
 from recentd.storage.changes import Erase, IndexSweep
+from recentd.storage.search import batches, searcher
 from recentd.storage.search import index as search_index
-from recentd.storage.search import searcher
 from tests.support.stored_chat import Chat, assistant, call, entry, result, small_talk, user
 from tests.support.writes import commit
 
@@ -183,11 +183,25 @@ def test_text_with_very_many_terms_is_indexed_in_small_batches(store):
     draw = random.Random(1)
     texts = ["".join(map(chr, draw.choices(range(0x4E00, 0x9FFF), k=size))) for size in (3_000, 3_000, 15_000)]
     chat = Chat(store, [*map(user, texts), *small_talk(100)])
-    for batch in searcher.index_batches(store, chat.head.id, chat.last):
-        assert sum(len(terms) for _, terms in batch.rows) <= searcher.BATCH_POSTINGS
+    for batch in batches.index_batches(store, chat.head.id, chat.last):
+        assert sum(len(terms) for _, terms in batch.rows) <= batches.BATCH_POSTINGS
         assert commit(store, batch)
     assert chat.indexed >= 3
     for seq, text in enumerate(texts, 1):
         assert [chat.hits(text[at : at + 2])[0].seq for at in range(0, len(text), 1_000)] == [seq] * (
             len(text) // 1_000
         )
+
+
+def test_a_quotation_finds_its_message(store):
+    said = [
+        user("Thanks, Robin! The kiln was fired on Sunday.", name="Sam"),
+        assistant("Thanks! On Sunday I fired the kiln, which was fun.", name="Robin"),
+        user("Is it?", name="Sam"),
+        assistant("It is.", name="Robin"),
+        user("You wrote: the kiln was fired on Sunday. Was it really, or did you only plan to?", name="Sam"),
+    ]
+    chat = Chat(store, said + small_talk(200)).index()
+    assert [chat.find(message["content"])[0] for message in said] == [1, 2, 3, 4, 5]
+    assert chat.find('"the kiln was\nFIRED on Sunday"')[:2] == [1, 5]
+    assert chat.recall("Thanks, Robin! The kiln was fired", before=100, max_tokens=100)[0] == 1
