@@ -36,9 +36,7 @@ def recall_before(window: Window) -> int:
 
 def with_recall(window: Window, found: Sequence[Found], name: str) -> RecalledContext | None:
     """Puts the best of `found` near the end. Older rounds are dropped only if the free room is too small."""
-    shown = {*range(1, len(window.system) + 1), *window.settings.pins}
-    if (task := window.layout.task) and task.whole and "task" in window.layout.parts:
-        shown.add(task.seq)
+    shown = {*range(1, len(window.system) + 1), *window.settings.pins, *window.layout.in_full}
     clipped = {entry.seq for entry in window.layout.clips}
     groups, kept, furthest = window.groups, _kept_groups(window), _furthest_cut(window)
     shown |= {item.entry.seq for item in items_of(groups[:kept])} - clipped
