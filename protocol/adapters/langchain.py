@@ -144,9 +144,11 @@ async def _end(chat: AsyncConversation, state: Mapping[str, Any]) -> None:
 
 
 def _input_tokens(response: ModelResponse[Any]) -> int | None:
-    """LangChain's count includes the cached tokens."""
-    replies = (message for message in response.result if isinstance(message, AIMessage))
-    return next((reply.usage_metadata["input_tokens"] for reply in replies if reply.usage_metadata), None)
+    """With hosted tools, the count is the sum of several passes over the context, and so of no use."""
+    reply = next((message for message in response.result if isinstance(message, AIMessage)), None)
+    if not reply or not reply.usage_metadata or any(b["type"] == "server_tool_call" for b in reply.content_blocks):
+        return None
+    return reply.usage_metadata["input_tokens"]
 
 
 def _schemas(request: ModelRequest[Any]) -> list[object]:

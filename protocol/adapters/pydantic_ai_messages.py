@@ -53,6 +53,8 @@ class PydanticTranslation(Translation[Original]):
         message, held = original
         if message.kind == "response":
             return response_message(_dumped(ModelResponse(held)))
+        if getattr(held, "metadata", None) is not None:  # the application's own, which need not be JSON
+            held = replace(held, metadata=None)
         return request_message(_dumped(ModelRequest([held]))[0])
 
     def contents(self) -> Iterable[object]:

@@ -364,3 +364,11 @@ def test_a_computers_or_custom_tools_call_keeps_a_result_of_its_own_kind(build, 
     if kind == "computer_call":
         assert exchange[-1].content.startswith("data:image/png;base64,")
         assert "clipped" not in exchange[-1].content
+
+
+def test_a_count_that_sums_a_hosted_tools_passes_is_not_reported(build, client, name):
+    search = {"type": "server_tool_call", "id": "s", "name": "web_search", "args": {}}
+    usage = {"input_tokens": 500, "output_tokens": 0, "total_tokens": 500}
+    agent, _ = build(lambda messages: AIMessage([search, {"type": "text", "text": "Found."}], usage_metadata=usage))
+    agent.invoke({"messages": "Go"}, {"configurable": {"thread_id": "t"}})
+    assert client.conversation(f"{name}-t").status().gauge.tokens < 300

@@ -3,7 +3,7 @@ import base64
 import json
 
 import pytest
-from pydantic_ai import Agent, BinaryContent, ImageUrl, ModelRetry, StructuredDict
+from pydantic_ai import Agent, BinaryContent, ImageUrl, ModelRetry, StructuredDict, ToolReturn
 from pydantic_ai.messages import (
     ModelMessagesTypeAdapter,
     ModelRequest,
@@ -160,7 +160,7 @@ def test_files_are_counted_as_media_and_come_back_as_they_were(build, client, na
     replies = iter([[ToolCallPart("look", {})], [TextPart("Done.")]])
 
     def look():
-        return ["A long caption. " * 5_000, PICTURE]
+        return ToolReturn(["A long caption. " * 5_000, PICTURE], metadata=object())
 
     agent, prompts = build(lambda messages: next(replies), agent={"tools": [look]}, budget=12_000)
     talk(agent, ["What is this?", PICTURE, link])
