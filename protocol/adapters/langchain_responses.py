@@ -16,6 +16,7 @@ from recentd.protocol.messages.shapes.openai_responses import Responses
 
 _COMPUTER, _CUSTOM = "computer_call", "custom_tool_call"
 _ACTIONS = ("action", "actions")
+_LOOK = {"type": "screenshot"}
 _RESPONSES = Responses()
 
 
@@ -45,7 +46,9 @@ def with_arguments(block: Any, arguments: Mapping[str, str]) -> Any:
     item = _item(block)
     text = arguments[item["call_id"]]
     if item["type"] == _COMPUTER:
-        change = {field: value for field, value in json.loads(text).items() if field in _ACTIONS}
+        # Arguments that were cut down to a note are no action that the API knows.
+        cut = {"action": _LOOK, "actions": [_LOOK]} | json.loads(text)
+        change = {field: cut[field] for field in _ACTIONS if field in item}
     elif item["type"] == _CUSTOM:
         change = {"input": json.loads(text).get("__arg1", text)}
     else:
@@ -60,9 +63,11 @@ def result_content(result: BaseMessage) -> Any:
             return item.get("output") or ""
         if part_type(item) == f"{_COMPUTER}_output":
             return [item["output"]]
-    if isinstance(result.content, str) and result.additional_kwargs.get("type") == f"{_COMPUTER}_output":
+    if result.additional_kwargs.get("type") != f"{_COMPUTER}_output":
+        return result.content
+    if isinstance(result.content, str):
         return [{"type": "input_image", "image_url": result.content}]
-    return result.content
+    return [block for block in result.content if part_type(block) == "input_image"][:1]  # all that LangChain sends
 
 
 def with_result_content(result: ToolMessage, content: Any) -> Any:

@@ -337,10 +337,10 @@ def responses_result(kind, call_id, size):
     return ToolMessage([{"type": "custom_tool_call_output", "output": "word " * size}], tool_call_id=call_id)
 
 
-@pytest.mark.parametrize("size", [5, 9_000])
+@pytest.mark.parametrize(("size", "budget"), [(5, 16_000), (9_000, 8_000), (9_000, 900)])
 @pytest.mark.parametrize("standard", [False, True])
 @pytest.mark.parametrize("kind", ["computer_call", "custom_tool_call"])
-def test_a_computers_or_custom_tools_call_keeps_a_result_of_its_own_kind(build, kind, standard, size):
+def test_a_computers_or_custom_tools_call_keeps_a_result_of_its_own_kind(build, kind, standard, size, budget):
     def item(message):
         block = message.content[0] if isinstance(message.content, list) else message.additional_kwargs
         return block.get("value", block)
@@ -352,14 +352,14 @@ def test_a_computers_or_custom_tools_call_keeps_a_result_of_its_own_kind(build, 
         responses_call(kind, "answered", size, standard),
         responses_result(kind, "answered", size),
     ]
-    agent, prompts = build(lambda messages: AIMessage("Done."), budget=16_000 if size == 5 else 8_000)
+    agent, prompts = build(lambda messages: AIMessage("Done."), budget=budget)
     agent.invoke({"messages": history})
     exchange = [message for message in prompts[0] if message.type in ("ai", "tool")]
     rounds = list(zip(exchange[::2], exchange[1::2], strict=True))
     for call, result in rounds:
         assert (item(call)["type"], item(result)["type"]) == (kind, f"{kind}_output")
         assert item(call)["call_id"] == result.tool_call_id
-        assert len(str(item(call))) < 40_000
+        assert len(str(item(call))) < 5 * budget
     assert len(rounds) == 2 if size == 5 else rounds
     if kind == "computer_call":
         assert exchange[-1].content.startswith("data:image/png;base64,")
