@@ -12,7 +12,7 @@ from recentd.actors.compaction.rounds import Item, item_of, unpack
 from recentd.actors.compaction.tokens import count_message
 from recentd.protocol.errors import BadRequest, TooLarge
 from recentd.protocol.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, MAX_NESTING
-from recentd.protocol.messages import Message, read
+from recentd.protocol.messages import Message, read_new
 from recentd.storage.records import Entry
 
 _MAX_TIME_CHARS = 64
@@ -37,7 +37,7 @@ def admit(
 
 def checked(packed: bytes, index: int, seq: int, time: str) -> Item:
     try:
-        reading = read(json_message(packed))
+        reading = read_new(json_message(packed))
     except (BadRequest, TooLarge) as error:
         raise type(error)(f"messages[{index}]: {error}") from None
     return item_of(Entry(seq, time, count_message(reading), packed), reading)

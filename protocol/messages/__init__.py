@@ -4,7 +4,7 @@
 To add a shape, write its module and name it in `shapes.SHAPES`.
 """
 
-from recentd.protocol.messages.reader import read, read_packed
+from recentd.protocol.messages.reader import read, read_new, read_packed
 from recentd.protocol.messages.reading import Call, Media, Message, Reading, Result
 
-__all__ = ["Call", "Media", "Message", "Reading", "Result", "read", "read_packed"]
+__all__ = ["Call", "Media", "Message", "Reading", "Result", "read", "read_new", "read_packed"]

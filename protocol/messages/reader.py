@@ -13,6 +13,7 @@ from recentd.protocol.messages.reading import (
     read_content,
     read_unknown,
 )
+from recentd.protocol.messages.refusing import foreign_shape_note, missed_words
 from recentd.protocol.messages.shape import PLAIN
 from recentd.protocol.messages.shapes import FIELD_SHAPES, PART_SHAPES, RESULT_ROLES, shape_of
 
@@ -22,6 +23,17 @@ _unpack = msgspec.msgpack.Decoder().decode
 def read_packed(packed: bytes) -> Reading:
     """Reads a stored message."""
     return read(_unpack(packed))
+
+
+def read_new(message: Message) -> Reading:
+    """Reads a message that is yet to be stored. Raises BadRequest also if its words cannot be found."""
+    try:
+        reading = read(message)
+    except BadRequest as error:
+        raise BadRequest(f"{error}{foreign_shape_note(message)}") from None
+    if (reading.unread or reading.extras) and (fault := missed_words(message, reading)):
+        raise BadRequest(f"{fault}{foreign_shape_note(message)}")
+    return reading
 
 
 def read(message: Message) -> Reading:
@@ -40,9 +52,10 @@ def read(message: Message) -> Reading:
     reading = Reading(known_role, as_text(message.get("name")))
     text = read_content(content, reading, PART_SHAPES)
     done: tuple[str, ...] = ("role", "content", "name")
-    if role in RESULT_ROLES:
+    if role in RESULT_ROLES and not reading.results:
         shape, id_field = RESULT_ROLES[role]
-        reading.results.append(Result(as_text(message.get(id_field)), text, shape))
+        id, error = as_text(message.get(id_field)), message.get("status") == "error" or message.get("is_error") is True
+        reading.results.append(Result(id, text, shape, error, "" if id else as_text(message.get("tool_name"))))
         done += (id_field,)
     else:
         reading.text = text

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +13,15 @@ if TYPE_CHECKING:
 Message = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
 MediaKind = Literal["image", "thumbnail", "audio", "file", "video"]
+Pairing = tuple["Shape", str, str]  # what ties a result to its call: a shape, an id and, where ids are optional, a name
+LinkKind = Literal[
+    "starts",  # a call that the provider runs, whose result comes in a message of the model
+    "ends",  # that result
+    "names",  # something that is valid only while that call, or a pending one, is in the context
+    "pending",  # a call whose result may come at any later time
+    "programmatic",  # a call made by a program, which alone reads the result
+    "approval",  # a call whose answer may come after a user's message
+]
 
 ROLES: dict[str, Role] = {
     "system": "system", "developer": "system", "user": "user", "assistant": "assistant", "tool": "tool",
@@ -22,10 +31,12 @@ ROLES: dict[str, Role] = {
 MEDIA_KINDS: dict[str, MediaKind] = {
     "image": "image", "image_url": "image", "input_image": "image", "computer_screenshot": "image",
     "input_audio": "audio", "audio": "audio", "audio_url": "audio",
-    "file": "file", "input_file": "file", "document": "file", "video_url": "file",
+    "file": "file", "input_file": "file", "document": "file", "video_url": "video", "video": "video",
+    "media": "file", "image-data": "image", "image-url": "image", "image-file-id": "image", "file-data": "file",
+    "file-url": "file", "file-id": "file",
 }  # fmt: skip
 TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
-THINKING_FIELDS = frozenset({"reasoning", "reasoning_content"})
+THINKING_FIELDS = frozenset({"reasoning", "reasoning_content", "thinking"})
 ARGUMENT_FIELDS = ("arguments", "input", "action", "operation")
 CACHE_MARKS = frozenset({"cache_control", "prompt_cache_breakpoint", "cachePoint", "cacheControl"})
 # Fields that say what a thing is, and that no model reads as text.
@@ -35,7 +46,9 @@ PAYLOAD_FIELDS = frozenset({
     *MEDIA_KINDS, "source", "data", "url", "file_data", "file_url", "base64", "result", "video", "images", "bytes",
     "inlineData", "inline_data", "fileData", "fileUri", "file_uri", "s3Location", "uri",
 })  # fmt: skip
-OPAQUE_FIELDS = frozenset({"signature", "encrypted_content", "thought_signature"})
+OPAQUE_FIELDS = frozenset(
+    {"signature", "encrypted_content", "thought_signature", "thoughtSignature", "redactedContent"}
+)
 
 _URL = re.compile(r"[a-z][a-z0-9]{1,9}://\S{1,2000}")
 
@@ -49,11 +62,28 @@ class Call(Struct, frozen=True):
     shape: "Shape"
     kind: str = ""  # its type, in a shape that has several types of call
 
+    @property
+    def pairing(self) -> Pairing:
+        return self.shape, self.id, self.name if self.shape.ids_optional else ""
+
 
 class Result(Struct, frozen=True):
     call_id: str
     text: str
     shape: "Shape"
+    error: bool = False
+    name: str = ""  # its tool's, if it has no `call_id`
+
+    @property
+    def pairing(self) -> Pairing:
+        return self.shape, self.call_id, self.name
+
+
+class Link(NamedTuple):
+    """A tie between messages, other than that of a call to the result which follows it."""
+
+    kind: LinkKind
+    pairing: Pairing
 
 
 class Media(Struct, frozen=True):
@@ -99,8 +129,13 @@ class Reading(Struct, gc=False):
     opaque: int = 0  # characters of signatures and encrypted reasoning
     signed: bool = False  # holds thinking whose signature is valid only while all before it is unchanged
     item: bool = False  # one of several messages that together make one turn of the model
+    reasoning: bool = False  # an item that is valid only before another of its turn
+    links: list[Link] = []
     lasts: bool = False  # changes the tools or settings from here on; see `lasting.py`
     transient: bool = False  # a system message that holds only until the next user message
+
+    def link(self, kind: LinkKind, shape: "Shape", id: object) -> None:
+        self.links.append(Link(kind, (shape, as_text(id), "")))
 
 
 def part_type(part: object) -> str:
@@ -108,9 +143,39 @@ def part_type(part: object) -> str:
     return kind if isinstance(kind, str) else ""
 
 
+def listed(value: object) -> list[dict[str, Any]]:
+    """The maps in what should be a list of them."""
+    return [element for element in value if isinstance(element, dict)] if isinstance(value, list) else []
+
+
+def mapped(value: object) -> dict[str, Any]:
+    """What should be a map; an empty one if it is not."""
+    return value if isinstance(value, dict) else {}
+
+
+def without(holder: dict[str, Any], *fields: str) -> dict[str, Any]:
+    return {field: value for field, value in holder.items() if field not in fields}
+
+
 def is_media(part: dict[str, Any]) -> bool:
+    if part_type(part) not in MEDIA_KINDS:
+        return False
     # A document given as plain text costs what its text costs.
-    return part_type(part) in MEDIA_KINDS and part_type(part.get("source")) not in ("text", "content")
+    return part_type(part.get("source")) not in ("text", "content") and part.get("source_type") != "text"
+
+
+def media_kind(described: dict[str, Any], default: MediaKind = "file") -> MediaKind:
+    """By the media type that `described` gives, if any."""
+    given = next(filter(None, map(described.get, ("mediaType", "mimeType", "mime_type"))), "")
+    return MEDIA_KINDS.get(as_text(given).partition("/")[0], default)
+
+
+def _media(part: dict[str, Any]) -> list[Media]:
+    if isinstance(frames := part.get("video"), list) and all(isinstance(frame, str) for frame in frames):
+        return [Media("image", {"type": "image_url", "image_url": {"url": frame}}) for frame in frames]
+    source = part.get("image_url")
+    detail = (source if isinstance(source, dict) else part).get("detail")
+    return [Media("thumbnail" if detail == "low" else media_kind(part, MEDIA_KINDS[part["type"]]), part)]
 
 
 def read_content(content: object, reading: Reading, part_shapes: "Mapping[str, Shape] | None" = None) -> str:
@@ -137,15 +202,17 @@ def read_content(content: object, reading: Reading, part_shapes: "Mapping[str, S
         elif part_shapes and kind in part_shapes and part_shapes[kind].read_part(part, reading):
             continue
         elif kind and is_media(part):
-            source = part.get("image_url")
-            detail = (source if isinstance(source, dict) else part).get("detail")
-            reading.media.append(Media("thumbnail" if detail == "low" else MEDIA_KINDS[kind], part))
+            reading.media += _media(part)
         else:
-            reading.unread.append(as_text(_without_opaque(part, reading)))
-            if isinstance(part, dict):
-                in_result = part_shapes is None or reading.role == "tool"
-                reading.extras.append(Extra(part, len(reading.results) if in_result else None))
+            read_block(part, reading, in_result=part_shapes is None or reading.role == "tool")
     return "\n".join(texts)
+
+
+def read_block(block: object, reading: Reading, *, in_result: bool = False) -> None:
+    """Any other block: it is counted whole, and its text is quoted."""
+    reading.unread.append(as_text(_without_opaque(block, reading)))
+    if isinstance(block, dict):
+        reading.extras.append(Extra(block, len(reading.results) if in_result else None))
 
 
 def read_other_fields(source: dict[str, Any], known: tuple[str, ...], reading: Reading) -> None:
@@ -173,7 +240,7 @@ def _without_opaque(value: Any, reading: Reading) -> Any:
     if not isinstance(value, dict):
         return value
     if is_media(value):
-        reading.media.append(Media(MEDIA_KINDS[value["type"]], value))
+        reading.media += _media(value)
         return None
     reading.opaque += sum(len(as_text(value[field])) for field in OPAQUE_FIELDS & value.keys())
     return {field: _without_opaque(inner, reading) for field, inner in value.items() if field not in OPAQUE_FIELDS}

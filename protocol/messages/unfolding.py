@@ -1,5 +1,6 @@
 """The readable text of documents, hosted tools' records and unknown blocks, for all that quotes a message."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -19,17 +20,48 @@ from recentd.protocol.messages.reading import (
 )
 from recentd.protocol.messages.shape import HOSTED
 
+ERROR_LABEL = "[error] "
+
+_JSON_START = re.compile(r'\s*[\[{"]')
+_ESCAPES = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")  # an escaped backslash starts none
 _HOSTED_ARGUMENTS = (*ARGUMENT_FIELDS, "code", "queries", "revised_prompt")
-_LINKS = frozenset({"tool_use_id", "container_id", "server_label", "caller"})
-_NOT_CONVERSATION = re.compile(r"think|thought|reasoning|mcp_list_tools", re.IGNORECASE)
-_UNREADABLE_FIELD = re.compile(r"^(?:type|media_type|cache_control|citations)$|^encrypted_|signature$")
+_LINKS = frozenset({"tool_use_id", "container_id", "server_label", "caller", "fingerprint", "toolCallId", "is_error"})
+_NOT_CONVERSATION = re.compile(r"think|thought|reasoning|mcp_list_tools|mcp_tool_listing", re.IGNORECASE)
+_UNREADABLE_FIELD = re.compile(
+    r"^(?:type|media_type|cache_control|citations)$|^encrypted_|[sS]ignature$|^providerOptions$"
+)
 _ENCODED = re.compile(r"(?:data:[^,]{0,100},)?[A-Za-z0-9+/=]{1000,}+")
 
 
 def unfolded(reading: Reading) -> Reading:
-    """`reading` with its extras among its text, calls and results. For quoting: never count or pair by it."""
-    if not reading.extras:
-        return reading
+    """`reading` as a person would want to read it. For quoting: never count or pair by it."""
+    if reading.extras:
+        reading = _with_extras(reading)
+    if reading.calls and any("\\u" in call.arguments for call in reading.calls):
+        reading = replace(
+            reading, calls=[replace(call, arguments=_unescaped(call.arguments)) for call in reading.calls]
+        )
+    if reading.results and any(result.error or "\\u" in result.text for result in reading.results):
+        reading = replace(reading, results=[_shown(result) for result in reading.results])
+    return reading
+
+
+def _shown(result: Result) -> Result:
+    return replace(result, text=ERROR_LABEL * result.error + _unescaped(result.text), error=False)
+
+
+def _unescaped(text: str) -> str:
+    """JSON with its letters in place of their escapes. Other text, such as source code, means what it says."""
+    return _ESCAPES.sub(_letters, text) if _JSON_START.match(text) else text
+
+
+def _letters(escapes: re.Match[str]) -> str:
+    letters: str = json.loads(f'"{escapes[0]}"')
+    return letters if letters != "\\" and letters.isprintable() else escapes[0]
+
+
+def _with_extras(reading: Reading) -> Reading:
+    """`reading` with its extras among its text, calls and results."""
     words, calls, hosted = [reading.text], list(reading.calls), []  # the user's text is first, so a clip keeps it
     answers = [[result.text] for result in reading.results]
     for extra in reading.extras:
@@ -37,7 +69,7 @@ def unfolded(reading: Reading) -> Reading:
         if any(map(_NOT_CONVERSATION.search, [kind] if kind else block)):
             continue
         if extra.result is not None:
-            answers[extra.result] += _lines(block)
+            answers[min(extra.result, len(answers) - 1)] += _lines(block)
         elif reading.role != "assistant":
             words += _lines(block)
         else:
@@ -47,7 +79,7 @@ def unfolded(reading: Reading) -> Reading:
                 calls.append(Call(id, as_text(block.get("name")) or kind, as_text(block.get(given or "")), HOSTED))
             rest = {field: block[field] for field in block if not (field == given or field in STRUCTURE | _LINKS)}
             if text := "\n".join(_lines(rest)):
-                hosted.append(Result(id, text, HOSTED))
+                hosted.append(Result(id, text, HOSTED, block.get("is_error") is True))
     results = [replace(result, text=_joined(lines)) for result, lines in zip(reading.results, answers, strict=True)]
     name = "" if reading.item else reading.name  # a hosted item's name is its tool's
     return replace(reading, name=name, text=_joined(words), calls=calls, results=results + hosted, extras=[])

@@ -7,6 +7,7 @@ from typing import Any
 from recentd.protocol.errors import BadRequest
 from recentd.protocol.messages.reading import Call, Message, Reading, as_text, read_other_fields
 from recentd.protocol.messages.shape import INTERRUPTED, Shape
+from recentd.protocol.messages.shapes.ollama import OLLAMA
 
 
 class Chat(Shape):
@@ -38,7 +39,9 @@ class Chat(Shape):
         else:
             body = {}
         given = "arguments" if "arguments" in body else "input"
-        reading.calls.append(Call(as_text(call.get("id")), as_text(body.get("name")), as_text(body.get(given)), self))
+        id, arguments = as_text(call.get("id")), body.get(given)
+        shape = self if id and ("type" in call or not isinstance(arguments, dict)) else OLLAMA
+        reading.calls.append(Call(id, as_text(body.get("name")), as_text(arguments), shape))
         read_other_fields(call, known, reading)
         read_other_fields(body, ("name", given), reading)
 
