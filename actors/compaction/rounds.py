@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from recentd.actors.compaction.hosted import HostedCalls
 from recentd.actors.compaction.tokens import count_message
-from recentd.protocol.messages import Message, Reading, read, read_packed
+from recentd.protocol.messages import Call, Message, Reading, read, read_packed
 from recentd.protocol.messages.editing import (
     OMITTED_REASONING,
     count_cache_marks,
@@ -91,15 +91,19 @@ def same_turn(item: Item, following: Item) -> bool:
     return (item.partial or following.partial) and item.role == following.role == "assistant"
 
 
+def asks_user(call: Call) -> bool:
+    return bool(_ASKS_USER.search(call.name, 0, _MAX_NAME_CHARS))
+
+
 def item_of(entry: Entry, reading: Reading | None = None) -> Item:
     reading = reading or read_packed(entry.message)
     calls = tuple(call.pairing for call in reading.calls) if reading.calls else ()
     results = tuple(result.pairing for result in reading.results) if reading.results else ()
     images = sum(media.kind in ("image", "thumbnail") for media in reading.media) if reading.media else 0
     marks = count_cache_marks(unpack(entry.message)) if b"cache" in entry.message else 0
-    asks_user = any(_ASKS_USER.search(call.name, 0, _MAX_NAME_CHARS) for call in reading.calls) if calls else False
+    asks = any(map(asks_user, reading.calls)) if calls else False
     return Item(
-        entry, reading.role, calls, results, reading.signed, reading.item, images, marks, reading.lasts, asks_user,
+        entry, reading.role, calls, results, reading.signed, reading.item, images, marks, reading.lasts, asks,
         reading.reasoning, tuple(reading.links),
     )  # fmt: skip
 
@@ -184,7 +188,7 @@ def _group_at(items: Sequence[Item], start: int, pending: frozenset[Pairing], mi
         shown = _unlinked(shown, mid_turn)
     tokens = sum(item.entry.tokens for item in shown)
     if hosted.programmatic:
-        unread = frozenset() if hosted.lost else hosted.programmatic
+        unread = set() if hosted.lost else hosted.programmatic
         members = [replace(item, whole=not unread.isdisjoint(item.results)) for item in members]
         for item in shown:
             if item.role == "tool" and unread.issuperset(item.results):

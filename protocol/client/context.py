@@ -96,7 +96,7 @@ class Context:
     @property
     def system(self) -> list[Any]:
         """The leading system messages, as blocks for Anthropic's `system`."""
-        return system_blocks(leading_system(self.messages))
+        return system_blocks(self.messages)
 
     @property
     def dialogue(self) -> list[Any]:

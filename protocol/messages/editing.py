@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from recentd.protocol.messages.reader import read
-from recentd.protocol.messages.reading import CACHE_MARKS, TEXT_PARTS, Message, part_type
-from recentd.protocol.messages.shape import PLAIN, THINKING_OMITTED, Part, Shape
+from recentd.protocol.messages.reading import CACHE_MARKS, TEXT_PARTS, Message, Reading, Result, part_type
+from recentd.protocol.messages.shape import ORPHAN_HEADING, PLAIN, THINKING_OMITTED, Part, Shape
 from recentd.protocol.messages.shapes import PART_SHAPES, SHAPES, shape_of
 
 _pack = msgspec.msgpack.Encoder().encode
@@ -139,6 +139,11 @@ def split_results(message: Message) -> tuple[list[Any], list[Any]]:
         is_result = owner.kind_of(part) == "result" and owner.results_in_user_message == in_user_message
         (results if is_result else rest).append(part)
     return results, rest
+
+
+def orphan_pieces(part: Part, result: Result, reading: Reading) -> list[str | Part]:
+    """A result without a call, as pieces of a user message. `reading` is of the message that held it."""
+    return result.shape.orphan_result(part, f"{ORPHAN_HEADING}\n{result.text}\n", reading)
 
 
 def rewritten(message: Message, pieces: Sequence[str | Part]) -> Message:

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from recentd.protocol.messages.editing import is_from_user, rewritten, split_results
+from recentd.protocol.messages.editing import is_from_user, orphan_pieces, rewritten, split_results
 from recentd.protocol.messages.reader import read
 from recentd.protocol.messages.reading import Call, Message, Pairing
-from recentd.protocol.messages.shape import ORPHAN_HEADING, Shape
+from recentd.protocol.messages.shape import Shape
 from recentd.protocol.messages.shapes import SHAPES
 from recentd.protocol.messages.unfolding import unfolded
 
@@ -63,7 +63,7 @@ def paired(
             if take(unanswered, result.pairing) or take(earlier, result.pairing):
                 (blocks if result.shape.results_in_user_message else answers).append(part)
             else:
-                words += result.shape.orphan_result(part, f"{ORPHAN_HEADING}\n{result.text}\n", reading)
+                words += orphan_pieces(part, result, reading)
         words += rest
     for call in calls if closed else ():
         if unanswered[call.pairing]:

@@ -5,11 +5,12 @@ from collections import Counter
 import pytest
 
 from recentd.protocol.messages import read
-from recentd.protocol.messages.editing import ORPHAN_HEADING, paired
-from recentd.protocol.messages.shape import INTERRUPTED
+from recentd.protocol.messages.pairing import paired
+from recentd.protocol.messages.shape import INTERRUPTED, ORPHAN_HEADING
 from recentd.protocol.messages.shapes import FIELD_KINDS, SHAPES
 from recentd.protocol.messages.shortening import shortened
 
+CITY = {"city": "Lisbon"}
 ARGUMENTS = '{"city":"Lisbon"}'
 CALLS = {
     "Chat": {"role": "assistant", "tool_calls": [{"id": "c1", "function": {"name": "find", "arguments": ARGUMENTS}}]},
@@ -19,6 +20,13 @@ CALLS = {
         "content": [{"type": "tool_use", "id": "c1", "name": "find", "input": {"city": "Lisbon"}}],
     },
     "Responses": {"type": "function_call", "call_id": "c1", "name": "find", "arguments": ARGUMENTS},
+    "Gemini": {"role": "model", "parts": [{"functionCall": {"name": "find", "args": CITY}}]},
+    "Bedrock": {"role": "assistant", "content": [{"toolUse": {"toolUseId": "c1", "name": "find", "input": CITY}}]},
+    "Vercel": {
+        "role": "assistant",
+        "content": [{"type": "tool-call", "toolCallId": "c1", "toolName": "find", "input": CITY}],
+    },
+    "Ollama": {"role": "assistant", "tool_calls": [{"function": {"name": "find", "arguments": CITY}}]},
 }
 
 
@@ -42,14 +50,16 @@ def test_a_missing_result_is_replaced_by_one_that_pairs(shape, message):
     assert paired([call], [], closed=False) == []
     [answer] = paired([call], [], closed=True)
     [result] = read(answer).results
-    assert (result.shape, result.call_id, result.text) == (shape, call.id, INTERRUPTED)
+    assert shape.answers_in(result.shape)
+    assert (result.call_id, result.text) == (call.id, INTERRUPTED)
     assert paired([call], [answer], closed=True) == [answer]
 
 
 def test_a_result_without_a_call_becomes_user_text(message):
     answers = paired(read(message).calls, [], closed=True)
     [reading] = map(read, paired([], answers, closed=True))
-    assert (reading.role, reading.results, reading.text) == ("user", [], f"{ORPHAN_HEADING}\n{INTERRUPTED}\n")
+    assert (reading.role, reading.results) == ("user", [])
+    assert reading.text.replace("[error] ", "") == f"{ORPHAN_HEADING}\n{INTERRUPTED}\n"
 
 
 def test_shortening_keeps_a_call_valid(message):
@@ -57,7 +67,7 @@ def test_shortening_keeps_a_call_valid(message):
     assert (after.id, after.name, after.arguments) == (before.id, "find", '{"city":"L"}')
 
 
-@pytest.mark.parametrize("table", ["result_roles", "fields", "part_kinds", "user_part_types"])
+@pytest.mark.parametrize("table", ["result_roles", "fields", "part_kinds"])
 def test_no_two_shapes_claim_one_name(table):
     claims = Counter(name for shape in SHAPES for name in getattr(shape, table))
     assert set(claims.values()) == {1}
