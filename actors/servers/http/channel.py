@@ -41,7 +41,10 @@ class Channel:
 
     async def send(self, *events: h11.Event) -> None:
         """Raises ClientGone."""
-        unsent = memoryview(b"".join([self.state.send(event) or b"" for event in events]))
+        await self.send_bytes(b"".join([self.state.send(event) or b"" for event in events]))
+
+    async def send_bytes(self, data: bytes) -> None:
+        unsent = memoryview(data)
         while unsent:
             try:
                 unsent = unsent[self._socket.send(unsent) :]

@@ -1,6 +1,6 @@
 """One request and its reply, as a handler sees them."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable
 from http import HTTPStatus
 
 import h11
@@ -36,6 +36,7 @@ class Exchange:
         self._channel = channel
         self._traffic = traffic
         self._held = 0
+        self._chunked = False
 
     # The request.
 
@@ -88,12 +89,17 @@ class Exchange:
     def reply_started(self) -> bool:
         return self._channel.state.our_state is not h11.SEND_RESPONSE
 
-    async def start_reply(self, status: int, headers: Iterable[tuple[bytes, bytes]], reason: bytes) -> None:
+    async def start_reply(self, status: int, headers: Headers, reason: bytes) -> None:
+        has_length = any(name.lower() == b"content-length" for name, _ in headers)
+        self._chunked = not has_length and self._channel.state.their_http_version == b"1.1"
         closing = [] if self.keep_alive and self.body_read.is_set() else [(b"connection", b"close")]
         await self._channel.send(h11.Response(status_code=status, headers=[*headers, *closing], reason=reason))
 
-    async def write(self, data: bytes) -> None:
-        await self._channel.send(h11.Data(data=data))
+    def write(self, data: bytes) -> Awaitable[None]:
+        """`data` must not be empty."""
+        if self._chunked:  # h11 keeps no state for chunks, and is slow to frame one
+            return self._channel.send_bytes(b"%x\r\n%b\r\n" % (len(data), data))
+        return self._channel.send(h11.Data(data=data))
 
     async def end_reply(self) -> None:
         await self._channel.send(h11.EndOfMessage())

@@ -1,7 +1,7 @@
 """Passes a request to its provider, fitted if it is a call to a model, and relays the reply as it arrives."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from functools import partial
 from http import HTTPStatus
 from urllib.parse import unquote_to_bytes
@@ -67,13 +67,15 @@ class Gateway:
 
 
 async def _relay(exchange: Exchange, reply: UpstreamReply, own_headers: Headers, usage: UsageReader | None) -> None:
+    def write(chunk: bytes) -> Awaitable[None]:
+        if usage:  # first, since a client may send its next request as soon as it has these bytes
+            usage.feed(chunk)
+        return exchange.write(chunk)
+
     async with contextlib.aclosing(reply):
         stale = [b"content-length"] if "transfer-encoding" in reply.headers else []
         await exchange.start_reply(reply.status, end_to_end(reply.headers.raw, stale) + own_headers, reply.reason)
-        while chunk := await reply.read_some():
-            if usage:  # first, since a client may send its next request as soon as it has these bytes
-                usage.feed(chunk)
-            await exchange.write(chunk)
+        await reply.pass_on(write)
         if usage:
             usage.finish()
     await exchange.end_reply()

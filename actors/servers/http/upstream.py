@@ -1,9 +1,11 @@
 """Calls to one provider. Each has a transport to itself, which is used again if its reply was read to the end."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from functools import partial
 from http import HTTPStatus
+from typing import Any
 
 import httpx
 import trio
@@ -16,6 +18,7 @@ from recentd.actors.servers.http.errors import Refusal, bad_request
 from recentd.actors.servers.http.exchange import Exchange, Headers
 
 _IDLE_TRANSPORTS = 32
+_DEADLINE_SLACK = 0.999  # moving the deadline for every chunk would cost a tenth of relaying it
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding "
     b"upgrade http2-settings".split()
@@ -95,20 +98,27 @@ class UpstreamReply:
         self.reason: bytes = response.extensions.get("reason_phrase", b"")
         self.headers = response.headers
         self._stream = response.stream
+        self._network = response.extensions["network_stream"]
         self._chunks = aiter(self._stream)
         self._peeked = bytearray()
         self._ended = False
         self._release: Callable[[bool], Awaitable[None]] | None = release
 
-    async def read_some(self) -> bytes:
-        """The next bytes as they arrived, or nothing at the end. Raises Refusal."""
-        if not self._peeked:
-            return await self._receive()
-        peeked, self._peeked = self._peeked, bytearray()
-        return bytes(peeked)
+    async def pass_on(self, write: Callable[[bytes], Awaitable[None]]) -> None:
+        """Gives `write` the whole body, each piece as it arrives. Raises Refusal."""
+        if self._peeked:
+            await write(bytes(self._peeked))
+        silence = limits.UPSTREAM_SILENCE_SECONDS
+        with _cheap_reads(self._network), trio.move_on_after(silence) as scope:
+            while chunk := await self._receive():
+                await write(chunk)
+                if scope.relative_deadline < silence * _DEADLINE_SLACK:
+                    scope.relative_deadline = silence
+        if scope.cancelled_caught:
+            raise _refusal(httpx.ReadTimeout(""))
 
     async def peek(self) -> bytes:
-        """The body, or the start of a long one. `read_some` still gives all of it."""
+        """The body, or the start of a long one. `pass_on` still gives all of it."""
         while len(self._peeked) < limits.MAX_INSPECTED_BYTES and (chunk := await self._receive()):
             self._peeked += chunk
         return bytes(self._peeked)
@@ -135,6 +145,30 @@ class UpstreamReply:
             return b""
         except (httpx.TransportError, OSError) as error:
             raise _refusal(error) from None
+
+
+@contextlib.contextmanager
+def _cheap_reads(network: Any) -> Iterator[None]:
+    """httpx starts a timer for each read, and tries it before it waits: a quarter of what a streamed chunk costs.
+
+    Without TLS, waiting first is enough. The caller limits the silence.
+    """
+    sock = network.get_extra_info("socket")
+
+    async def read(max_bytes: int, timeout: float | None = None) -> bytes:
+        while True:
+            await trio.lowlevel.wait_readable(sock)
+            try:
+                return os.read(sock.fileno(), max_bytes)
+            except BlockingIOError:
+                continue
+
+    if network.get_extra_info("ssl_object") is None:
+        network.read = read
+    try:
+        yield
+    finally:
+        vars(network).pop("read", None)
 
 
 class _Body(httpx.AsyncByteStream):

@@ -47,6 +47,13 @@ def test_a_client_that_expects_100_continue_gets_it(gateway, provider, path, sta
         assert read_reply(sock)[0] == status
 
 
+def test_an_http_1_0_client_gets_a_stream_without_chunks(gateway, provider):
+    with connected(gateway.http_url, raw_request(CHAT, HELLO | {"stream": True}).replace(b"/1.1", b"/1.0")) as sock:
+        body = read_until(sock, b"[DONE]").partition(b"\r\n\r\n")[2]
+    assert body.startswith(b"data: ")
+    assert b"\r" not in body
+
+
 def test_other_paths_are_relayed(app, provider):
     assert app.get("/v1/models?after=a%20b").json()["data"][0]["id"] == "strict"
     assert app.post(f"{MESSAGES}/count_tokens", json=body_for(MESSAGES, dialogue(81))).json()["input_tokens"] > 3_000

@@ -1,6 +1,7 @@
 """Options and limits, with the daemon's actors in this process so that a limit can be lowered or a part can fail."""
 
 import contextlib
+import http.client
 import socket
 import threading
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from recentd.actors.config import Config, StartupError
 from recentd.actors.daemon import open_actors
 from recentd.actors.runtime import threads
 from recentd.actors.servers.http import exchange, limits
+from recentd.actors.servers.http.forwarding import Forwarder
 from recentd.actors.servers.http.server import serve_http
 from recentd.actors.servers.prometheus import _StatusCollector
 from recentd.actors.summarizer import open_summarizer
@@ -95,6 +97,22 @@ async def test_a_provider_that_is_down_or_silent_is_reported(serving, provider, 
         down.bind(("127.0.0.1", 0))
         async with serving(upstream_openai=f"http://127.0.0.1:{down.getsockname()[1]}/v1") as server:
             assert [(await answer(server, raw_request(path, LONG)))[0] for path in (CHAT, MESSAGES)] == [502, 504]
+    provider.wait_for_drops(1)
+
+
+async def test_a_stream_that_falls_silent_is_cut_off(serving, provider, monkeypatch):
+    provider.script(Reply("hang", text="Hi", after=1))
+    forward = Forwarder.forward
+
+    async def then_lower_the_limit(*arguments):
+        forwarded = await forward(*arguments)
+        monkeypatch.setattr(limits, "UPSTREAM_SILENCE_SECONDS", 0.01)
+        return forwarded
+
+    monkeypatch.setattr(Forwarder, "forward", then_lower_the_limit)
+    async with serving() as server:
+        with pytest.raises(http.client.IncompleteRead):
+            await answer(server, raw_request(CHAT, LONG | {"stream": True}))
     provider.wait_for_drops(1)
 
 
