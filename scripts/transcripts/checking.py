@@ -8,7 +8,7 @@ from recentd.actors.compaction.intake import checked_time, json_message
 from recentd.protocol import limits
 from recentd.protocol.client.packing import pack_messages
 from recentd.protocol.errors import BadRequest, RecentdError
-from recentd.protocol.messages import Message, read
+from recentd.protocol.messages import Message, read_new
 from recentd.protocol.policy import MAX_BUDGET, Policy, changed_choices, resolve_policy
 from recentd.protocol.replies import HistoryEntry
 from recentd.protocol.requests import MAX_SEQ
@@ -24,7 +24,7 @@ def checked_message(value: object) -> Message:
     except BadRequest as error:
         raise BadRequest(error.message.removeprefix("`messages[0]` ")) from None
     message = json_message(packed)
-    read(message)
+    read_new(message)
     return message
 
 

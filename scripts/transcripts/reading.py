@@ -1,7 +1,6 @@
 """Files into transcripts, checked so well that the daemon will take every one of them."""
 
 import contextlib
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ import msgspec
 from recentd.protocol.errors import BadRequest, RecentdError
 from recentd.protocol.messages import Message, read
 from recentd.protocol.messages.reading import part_type
+from recentd.protocol.messages.shapes.openai_responses import ITEM_KINDS
 from recentd.scripts.transcripts import langchain, neko, request
 from recentd.scripts.transcripts.checking import checked_message, checked_transcript
 from recentd.scripts.transcripts.documents import read_documents
@@ -24,10 +24,6 @@ Source = Literal["auto", "neko", "langchain"]
 
 _STANDARD_INPUT = Path("-")
 _NAME_FIELDS = ("id", "conversation", "name")
-_ITEM = re.compile(
-    r"\w+_(call|output)|(mcp|compaction|program|reasoning)\w*"
-    r"|item_reference|additional_tools|configuration_update|current_time_reminder"
-)
 _KNOWN = (
     f"The known formats are {', '.join(format_.NAME for format_ in FORMATS)}, LangChain, N.E.K.O, recentd's export, "
     "and the messages or request bodies of OpenAI, Anthropic, Gemini, Bedrock, the Vercel AI SDK and Ollama"
@@ -148,11 +144,7 @@ def _message(item: object, *, exported: bool) -> Message:
         item = langchain.to_message(item)
     message = checked_message(item)
     # The daemon passes on items of types that it does not know. In another program's file they are its own events.
-    if (
-        not exported
-        and message.get("role") is None
-        and "parts" not in message
-        and not _ITEM.fullmatch(part_type(message))
-    ):
-        raise BadRequest(f"{part_type(message)!r} is not the type of a Responses item")
+    kind = "" if exported or message.get("role") else part_type(message)
+    if kind and kind not in ITEM_KINDS and not kind.endswith(("_call", "_call_output")):
+        raise BadRequest(f"{kind!r} is not the type of a Responses item")
     return message

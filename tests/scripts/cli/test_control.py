@@ -31,6 +31,8 @@ def test_list_search_export_and_delete_reach_one_owners_conversations(recentd, c
     theirs = [f"{owner}-a", f"{owner}-b"]
     assert [entry["name"] for entry in recentd("list", "--owner", owner, "--json").json_lines] == theirs
     assert [line["id"] for line in recentd("export", "--owner", owner).json_lines] == theirs
+    hits = recentd("search", "--owner", owner, "card", "--json").json_lines
+    assert sorted(hit["conversation"] for hit in hits) == theirs
     recentd("delete", "--owner", "", "--yes", status=2)
     assert "add --yes" in recentd("delete", "--owner", owner, status=1).err
     assert "Deleted 2 conversations" in recentd("delete", "--owner", owner, "--yes").out
@@ -55,6 +57,9 @@ def test_a_replaced_system_prompt_survives_export_and_import(recentd, client, ch
     copy = client.conversation(f"copy-{chat.name}")
     assert history(copy) == dialogue(4)
     assert copy.context().messages == [{"role": "system", "content": "Returns take 14 days."}, *dialogue(4)]
+    copy.system({"role": "system", "content": "Returns take 30 days."})
+    recentd("import", file(recentd("export", chat.name).out), "--prefix", "copy-")
+    assert copy.context().messages[0]["content"] == "Returns take 30 days."
 
 
 def test_a_memo_is_replaced_or_redone_and_the_window_stays(recentd, chat, file):

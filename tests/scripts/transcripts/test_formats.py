@@ -88,6 +88,18 @@ def test_claude_code_is_followed_across_its_own_compaction(read, link):
     assert transcript.skipped[OWN_SUMMARIES] == 1
 
 
+def test_an_emoji_that_a_log_has_cut_in_half_is_replaced(read):
+    assert read(claude_row("u1", None, user("Hi \ud83d"))).messages == [user("Hi \ufffd")]
+
+
+def test_claude_code_keeps_replies_apart_when_a_proxy_gave_them_one_id(read):
+    messages = [user("One."), assistant([text("1")]), user("Two."), assistant([text("2")])]
+    ids = [{}, {"id": "m"}] * 2
+    assert (
+        read(*(claude_row(f"r{n}", f"r{n - 1}", one | ids[n]) for n, one in enumerate(messages))).messages == messages
+    )
+
+
 def item(role, words):
     return {"type": "message", "role": role, "content": [{"type": "input_text", "text": words}]}
 
@@ -260,8 +272,11 @@ def test_a_request_body_keeps_its_system_prompt(read, body, messages):
 @pytest.mark.parametrize(
     "values",
     [
+        pytest.param([{"role": "user", "message": {"content": [text("Hi")]}}], id="Cursor"),
         pytest.param([{"sessionId": "s", "messages": [{"id": "1", "type": "user", "content": "Hi"}]}], id="Gemini CLI"),
         pytest.param([{"messages": [{"role": "session_meta"}, user("Hi")]}], id="Hermes"),
+        pytest.param([{"messages": [user([{"type": "text", "value": "Hi"}])]}], id="LLaMA-Factory parts"),
+        pytest.param([[{"id": "1", "role": "user", "parts": [text("Hi")]}]], id="UIMessage"),
         pytest.param([[{"instruction": "Translate.", "input": "Hi", "output": "Hallo"}]], id="Alpaca"),
         pytest.param([{"type": "user.message", "data": {"content": "Hi"}}], id="events"),
         pytest.param([user("Hi"), {"type": "gemini", "content": "Hello"}], id="an event among messages"),
@@ -278,6 +293,7 @@ def test_any_other_file_is_refused_with_the_formats_that_are_known(read, values)
     [
         ({"mapping": {"a": {"parent": "a"}}, "current_node": "a"}, "read as ChatGPT: message 'a' is its own ancestor"),
         ({"mapping": {"a": {"parent": "b"}}, "current_node": "a"}, "refers to message 'b', which it does not hold"),
+        ({"chat_messages": [{"sender": "\ud83d"}]}, "half of a surrogate pair"),
         ({"chat_messages": [{"text": "Hi"}]}, "read as Claude.ai: Object missing required field `sender`"),
         ({"conversations": [{"from": "narrator", "value": "Hi"}]}, "`from` is 'narrator'"),
         ([{"kind": "request", "parts": [{}]}], "read as pydantic-ai: the message at index 0 is malformed"),
