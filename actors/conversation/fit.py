@@ -3,23 +3,22 @@
 from collections.abc import Sequence
 from functools import partial
 
-import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
 from recentd.actors.compaction.calibration import with_overhead
 from recentd.actors.compaction.erasure import without_redacted
 from recentd.actors.compaction.intake import admit
-from recentd.actors.compaction.rounds import Item, pack
+from recentd.actors.compaction.rounds import Item
 from recentd.actors.compaction.window import Window
 from recentd.actors.conversation import queries
 from recentd.actors.conversation.commands import with_report
 from recentd.actors.conversation.loading import as_of
 from recentd.actors.conversation.recall import recalled
 from recentd.actors.conversation.state import ConversationState
+from recentd.actors.fitting.parsing import packed
 from recentd.actors.runtime import clock, threads
 from recentd.actors.search.indexer import Indexer
-from recentd.protocol.errors import BadRequest
 from recentd.protocol.gateway import Diverged, Fit, FitResult
 from recentd.protocol.policy import Policy, changed_choices, resolve_policy
 from recentd.protocol.replies import ContextResult
@@ -105,11 +104,12 @@ def _with_policy(window: Window, default: Policy, request: Fit) -> Window:
 def _extended(
     window: Window, messages: Sequence[Raw], now: str, served: tuple[int, int] | None
 ) -> tuple[Window, list[Item]]:
-    try:
-        packed = [pack(msgspec.json.decode(message)) for message in messages]
-    except OverflowError:
-        raise BadRequest("a message holds an integer of more than 64 bits") from None
-    items = admit(without_redacted(packed, window.settings.redactions), window.last + 1, None, now)
+    items = admit(
+        without_redacted([packed(bytes(message)) for message in messages], window.settings.redactions),
+        window.last + 1,
+        None,
+        now,
+    )
     return window.extended(items, served=served), items
 
 

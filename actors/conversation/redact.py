@@ -61,8 +61,8 @@ class _Redactor:
                 displaced=[
                     (n, new) for n, old in enumerate(self._displaced(), 1) if (new := self._entry(old)) is not old
                 ],
-                memos=[new for old in self._memos() if (new := self._memo(old)) != old],
-                past=[new for old in store.all_past(conversation) if (new := self.past(old)) != old],
+                memos=[memo for old in self._memos() if (memo := self._memo(old)) != old],
+                past=[past for old in store.all_past(conversation) if (past := self.past(old)) != old],
             )
         return self._window(window, default, {entry.seq: entry for entry in rewrite.messages}), rewrite
 

@@ -4,9 +4,8 @@ Each prefix of a history has a hash, chained from a seed that holds the caller's
 caller and the same messages, and nothing else is ever compared.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from hashlib import blake2b
-from typing import Generic, TypeVar
 
 import attrs
 import msgspec
@@ -16,12 +15,9 @@ from recentd.protocol.gateway import Caller
 from recentd.protocol.messages import Message
 from recentd.protocol.messages.editing import comparable
 
-T = TypeVar("T")
-
 SINGLE_USER = "local"
 _HASH_BYTES = 16
 _MAX_HEADER_CHARS = 200
-_CACHED_TEXTS = 50_000
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -57,20 +53,3 @@ def fingerprint(message: Message) -> bytes:
 
 def prefix_hashes(seed: bytes, fingerprints: Iterable[bytes]) -> list[bytes]:
     return [seed := blake2b(seed + each, digest_size=_HASH_BYTES).digest() for each in fingerprints]
-
-
-class ByContent(Generic[T]):
-    """Remembers a function of bytes, which clients send again with every request. It keeps no text."""
-
-    def __init__(self, function: Callable[[bytes], T]) -> None:
-        self._function = function
-        self._new: dict[int, T] = {}
-        self._old: dict[int, T] = {}
-
-    def __call__(self, raw: msgspec.Raw) -> T:
-        key = hash(data := bytes(raw))  # 64 bits, under a random key of this process
-        if (value := self._new.get(key)) is None:
-            if len(self._new) >= _CACHED_TEXTS:
-                self._old, self._new = self._new, {}
-            value = self._new[key] = self._old.get(key) or self._function(data)
-        return value

@@ -212,3 +212,18 @@ async def test_savings_count_each_context_once_and_the_summaries(rig):
     await rig.ask("rewind", "ann", seq=20)
     await rig.ask("fork", "ann", to="bo")
     assert [(await rig.ask("context", name)).whole_tokens for name in ("ann", "bo")] == [wholes[9]] * 2
+
+
+@pytest.mark.parametrize("op", ["append", "sync"])
+@pytest.mark.parametrize("hosted", [False, True])
+@simulated()
+async def test_a_report_calibrates_unless_it_sums_a_server_tools_passes(rig, op, hosted):
+    question = user(rig.text("ann", 100))
+    tokens = (await rig.ask("turn", "ann", messages=[question])).tokens
+    search = [
+        {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {"query": "trains"}},
+        {"type": "web_search_tool_result", "tool_use_id": "s1", "content": []},
+    ]
+    reply = assistant([*search * hosted, {"type": "text", "text": "At nine."}])
+    await rig.ask(op, "ann", messages=[question] * (op == "sync") + [reply], input_tokens=3 * tokens)
+    assert ((await rig.ask("context", "ann")).tokens > 3 * tokens) is not hosted

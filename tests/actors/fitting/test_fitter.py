@@ -203,3 +203,20 @@ def test_no_caller_gets_anothers_text_and_no_history_is_destroyed(seed):
             assert all(message in held[name] for message in messages)
 
     simulate(scenario, seed)
+
+
+@simulated()
+async def test_half_an_emoji_does_not_stop_the_fitting(rig):
+    messages, name = await talk(rig, 20, [user("Cut \ud83d")])
+    assert (await rig.history(name))[0] == user("Cut \ufffd") and (await fit(rig, messages))[0].messages
+
+
+@simulated()
+async def test_a_ceiling_expires_and_never_leaves_a_larger_prompt_without_room(rig):
+    messages, _ = await talk(rig, 3)
+    fitted, _ = await fit(rig, messages)
+    rig.actors.router.fitter.note_too_long(Caller(credential=b"key", budget=BUDGET), history_of([]), fitted)
+    assert (await fit(rig, messages, session="a"))[0].sent < fitted.sent
+    assert (await fit(rig, messages, session="b", fixed=["word " * 500]))[0].messages is None
+    await rig.skip(3_600)
+    assert (await fit(rig, messages, session="c"))[0].messages is None
