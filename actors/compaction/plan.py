@@ -109,11 +109,7 @@ def wanted_job(window: Window) -> JobPlan | None:
         through = _last_before(window, _target_cut(window, _kept_messages(window)))
         if through > covered and has_more_than_task(window, through):
             return JobPlan("count", through)
-    if (
-        window.fill <= window.policy.soft
-        or window.space < MIN_ROOM
-        or (window.has_newer_memo and _last_covered_cut(window))
-    ):
+    if window.fill <= _soft(window) or window.space < MIN_ROOM or (window.has_newer_memo and _last_covered_cut(window)):
         return None
     through = window.closed_through
     new_tokens = sum([group.tokens for group in window.groups if covered < group.last <= through])
@@ -147,6 +143,12 @@ def in_tool_turn(window: Window) -> bool:
     """Whether the model has yet to finish a turn that holds signed thinking. Optional steps wait until it has."""
     at = window.newest_round
     return at is not None and any(item.calls for item in window.groups[at].items) and _has_signed_thinking(window)
+
+
+def _soft(window: Window) -> float:
+    """The fill at which a job starts. What follows it stays at the next step, so the user's words delay it a little."""
+    policy, words = window.policy, window.layout.parts.get("words", 0)
+    return policy.soft + (min(words / window.working_room, (policy.urgent - policy.soft) / 2) if words else 0)
 
 
 def _must_step_now(window: Window) -> bool:
@@ -221,10 +223,10 @@ def _target_cut(window: Window, keep: int | None = None, *, gap: bool = False, a
         return 0
     parts = window.layout.parts
     memo = min(len(window.memo.text) // _CHARS_PER_TOKEN, room // 2) if window.memo else 0
-    record = max(memo, parts.get("memo", 0)) + parts.get("ledger", 0) + parts.get("words", 0)
-    record += room // DIGEST_DIVISOR if gap else 0
+    record = max(memo, parts.get("memo", 0)) + parts.get("ledger", 0) + (room // DIGEST_DIVISOR if gap else 0)
     target = window.policy.target * room
-    allowed = max(target - record, target / 3)
+    # The user's words take the place of verbatim messages, so that they bring the next step no nearer.
+    allowed = max(max(target - record, target / 3) - parts.get("words", 0), target / 6)
 
     cuts = range(len(groups)) if anywhere else _valid_cuts(window)
     best, tokens, size, images, at = cuts[-1], 0, 0, 0, len(groups)

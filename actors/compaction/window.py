@@ -100,9 +100,14 @@ class Window(Struct, frozen=True, gc=False):
         return max(1, space - (min(task.entry.tokens, space // EXCERPT_DIVISOR) if task else 0))
 
     @property
+    def working_room(self) -> int:
+        """`room` without the user's words, which no step frees. The policy's thresholds are shares of this."""
+        return max(1, self.room - self.layout.parts.get("words", 0))
+
+    @property
     def fill(self) -> float:
-        """How full the room is beside the user's words, which no step frees. Above 1 when over the budget."""
-        fill = 1 - (self.limit - self.used) / max(1, self.room - self.layout.parts.get("words", 0))
+        """The share of `working_room` that is used; above 1 when over the budget."""
+        fill = 1 - (self.limit - self.used) / self.working_room
         return max(fill, self.verbatim_images / self.image_room) if self.verbatim_images else fill
 
     @property
@@ -126,8 +131,7 @@ class Window(Struct, frozen=True, gc=False):
 
     @property
     def summary_tokens(self) -> int:
-        room = self.room
-        return max(16, min(self.policy.summary_tokens or room // 8, room // 3))
+        return max(16, min(self.policy.summary_tokens or self.working_room // 8, self.room // 3))
 
     @property
     def whole_budget(self) -> int:
