@@ -70,7 +70,7 @@ def check_context(context, history, model, policy=_DEFAULT_POLICY):
     summarised = model.summarised(opening)
     assert summarised <= marks_of(history), "the memo is of another conversation, or of a removed message"
     if not context.degraded and not _CLIPPED_MEMO.search(opening):
-        task = marks(opening.partition("<earlier_conv")[0])
+        task = marks(opening.partition("<earlier_conv")[0] + opening.partition("</earlier_conv")[2])
         shortened = [history[int(seq) - 1] for seq in _SHORTENED.findall(str(verbatim))]
         missing = marks_to_summarise(history) - summarised - task - marks_of([verbatim, shortened])
         assert not missing, f"{missing} is neither verbatim, covered nor pending: {shown}"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from recentd.actors.compaction.calibration import ran_server_tools
 from recentd.actors.compaction.opening import BLOCK_END, EARLIER_TASK
 from recentd.actors.conversation import commands, loading
 from recentd.protocol import requests
@@ -167,6 +168,16 @@ def test_later_system_messages_keep_their_role_and_rules_outlast_reminders(bench
     assert rule in bench.context().messages
     bench.ask(commands.rewind, requests.Rewind, seq=6)
     assert rule not in bench.context().messages
+
+
+def test_a_reply_with_server_tools_is_known_by_its_summed_count(bench_store):
+    search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {"query": "tides"}}
+    found = {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}
+    bench = Bench(bench_store)
+    bench.append([user("When is high tide?"), assistant([search, found, {"type": "text", "text": "At noon."}])])
+    assert ran_server_tools(bench.window)
+    bench.append([user("And tomorrow?"), *rounds(1, Anthropic())])
+    assert not ran_server_tools(bench.window)
 
 
 def test_only_the_newest_cache_marks_are_sent(bench_store):

@@ -90,7 +90,7 @@ async def test_companion_makes_no_call_for_20_messages_and_21_leave_the_memo_and
     await settle(rig)
     opening, *kept = unpacked((await rig.ask("context", "ann")).messages)
     assert 8 <= len(kept) <= 10 and kept == said[-len(kept) :]
-    assert rig.model.summarised(opening["content"]) and said[0]["content"] not in opening["content"]
+    assert rig.model.summarised(opening["content"]) and opening["content"].startswith("<earlier_conversation>")
     assert await rig.outcomes("ann") == [("count", "merged")]
 
 

@@ -59,6 +59,19 @@ async def test_a_message_larger_than_a_request_is_read_whole():
     assert max(each.tokens for each in asked) <= 8_000
 
 
+async def test_every_result_in_one_large_message_is_read():
+    calls = [{"type": "tool_use", "id": f"c{n}", "name": "read", "input": {}} for n in range(60)]
+    results = [{"type": "tool_result", "tool_use_id": f"c{n}", "content": f"#{n}#{' word' * 400}"} for n in range(60)]
+    asked = await asked_for([assistant(calls), user([*results, {"type": "text", "text": "And #60#."}])])
+    assert sorted(n for each in asked for n in first_fact(each.user)) == [*range(61)]
+    assert max(each.tokens for each in asked) <= 8_000
+
+
+async def test_an_images_url_is_shown():
+    [asked] = await asked_for([user([{"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}])])
+    assert "[image: https://example.com/a.png]" in asked.user
+
+
 def first_fact(request):
     return [int(n) for n in re.findall(r"#(\d+)#", request)]
 
