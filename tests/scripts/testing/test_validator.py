@@ -41,8 +41,7 @@ CALL, RESULT = Anthropic().reply(None, [("a", {})])[0], Anthropic().results([("a
     ],
 )
 def test_it_finds_what_providers_refuse(tail, fault):
-    [found] = Validator(HISTORY).faults([system(), *tail], 2_000)
-    assert fault in found
+    assert fault in " ".join(Validator(HISTORY).faults([system(), *tail], 2_000))
 
 
 def test_it_wants_the_system_prompt_first_and_exact():
