@@ -18,6 +18,7 @@ from recentd.protocol import BadRequest
 from recentd.protocol.messages import read
 from recentd.protocol.messages.reading import STRUCTURE
 from recentd.scripts.testing.validator import Validator
+from tests.support.media import pdf, png
 from tests.support.shapes import SHAPES, Anthropic, Chat, assistant, dialogue, prose, system, user
 
 TRICKY = [
@@ -151,19 +152,34 @@ def test_an_ordinary_cache_mark_is_free_and_a_huge_one_is_left_out(chat):
 @pytest.mark.parametrize(
     ("part", "allowance"),
     [
-        ({"type": "image_url", "image_url": {"url": "DATA"}}, 1_600),
-        ({"type": "image_url", "image_url": {"url": "DATA", "detail": "low"}}, 85),
-        ({"type": "input_image", "image_url": "DATA"}, 1_600),
-        ({"type": "image", "source": {"type": "base64", "data": "DATA"}}, 1_600),
-        ({"type": "input_audio", "input_audio": {"data": "DATA"}}, 1_000),
-        ({"type": "file", "file": {"file_data": "DATA"}}, 2_500),
-        ({"type": "document", "source": {"type": "base64", "data": "DATA"}}, 2_500),
+        ({"type": "image_url", "image_url": {"url": "DATA"}}, 4_864),
+        ({"type": "image_url", "image_url": {"url": "DATA", "detail": "low"}}, 1_844),
+        ({"type": "input_image", "image_url": "DATA"}, 4_864),
+        ({"type": "image", "source": {"type": "base64", "data": "DATA"}}, 4_864),
+        ({"type": "input_audio", "input_audio": {"data": "DATA"}}, 3_840),
+        ({"type": "file", "file": {"file_data": "DATA"}}, 15_000),
+        ({"type": "document", "source": {"type": "base64", "data": "DATA"}}, 15_000),
     ],
 )
-def test_media_cost_an_allowance_not_their_length(chat, part, allowance):
-    message = user([json.loads(json.dumps(part).replace("DATA", "QUJD" * 50_000))])
+def test_media_that_cannot_be_measured_cost_an_allowance(chat, part, allowance):
+    message = user([json.loads(json.dumps(part).replace("DATA", "QUJD" * 9_000))])
     context = chat.turn(message)
     assert (context.messages, context.tokens) == ([message], 3 + 4 + allowance)
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{png(4_032, 3_024)}"}},
+        {"type": "document", "source": {"type": "base64", "data": pdf(100)}},
+    ],
+)
+def test_a_medium_that_costs_more_than_the_budget_is_left_out_and_its_text_stays(chat, part):
+    chat.configure(budget=8_000)
+    message = user([{"type": "text", "text": "What is this?"}, part])
+    context = chat.turn(message)
+    assert "What is this?" in str(context.messages) and "left out" in str(context.messages)
+    assert not Validator([message]).faults(context.messages, 100)
 
 
 def test_overhead_and_token_scale_are_in_the_count_and_the_budget(chat):
