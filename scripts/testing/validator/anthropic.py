@@ -40,7 +40,7 @@ class Anthropic(Rules):
         self._from_programs: set[str] = set()
 
     def recognises(self, message: Message) -> bool:
-        return bool(blocks(message, *_TOOL_CHANGES))
+        return bool(blocks(message, "tool_use", "tool_result", *_SERVER_CALLS, *_TOOL_CHANGES))
 
     def message_faults(self, message: Message) -> Iterator[str]:
         if any(block.get("type") == "text" and not block.get("text") for block in _all_blocks(message)):

@@ -28,7 +28,8 @@ class Validator:
         self._history = history
         self._system = list(takewhile(is_system, history))
         self._start_over()
-        self._native = [rules for rules in self._rules if any(map(rules.recognises, history))]
+        shapes = [rules for rules in self._rules if any(map(rules.recognises, history))]
+        self._native = shapes if len(shapes) == 1 else []  # no provider takes a history that mixes them
         leading = list(takewhile(_may_lead, history))
         self._inherited = {fault for message in leading for fault in self._own_faults(None, message)}
         for previous, message in pairwise([{}, *history[len(leading) :]]):

@@ -14,6 +14,9 @@ class Chat(Rules):
         super().__init__(history, request=request)
         self._names: list[tuple[Any, Any]] = []  # the id and name of each of the newest calls
 
+    def recognises(self, message: Message) -> bool:
+        return any(isinstance(object_at(call, "function").get("arguments"), str) for call in _calls(message))
+
     def message_faults(self, message: Message) -> Iterator[str]:
         if message.get("tool_calls") == []:
             yield "`tool_calls` is empty"
