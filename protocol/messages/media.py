@@ -1,4 +1,4 @@
-"""What an image, a PDF, a sound or a video costs: the most that the providers who take its shape are known to charge."""
+"""What an image, a PDF, a sound or a video costs: the most that a provider of its shape is known to charge."""
 
 import math
 import re
