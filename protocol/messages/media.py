@@ -15,7 +15,9 @@ ALLOWANCES = {"image": 4_864, "file": 15_000, "audio": 3_840, "video": 15_000}
 _BYTES_PER_TOKEN = {"file": 2, "audio": 62, "video": 42}
 _MAX_TOKENS = 10**9  # a header may claim anything
 
-_GEMINI_IMAGE = 1_120
+_GEMINI_IMAGE = 1_120  # also for a page, which is twice its default
+_GEMINI_TILE = 258
+_GEMINI_FIELDS = frozenset({"inlineData", "inline_data"})
 _CLAUDE_MAX_PATCHES = 4_784
 _CLAUDE_FRAMING = 80
 _OPENAI_MAX_PATCHES = {"low": 1_536, "high": 2_500}  # by `detail`; small models ignore "low", and have this cap
@@ -38,7 +40,7 @@ def media_tokens(media: Media) -> int:
         return min(_MAX_TOKENS, _image_tokens(size, fields))
     if not (header or _BASE64.fullmatch(data[:100])):
         return ALLOWANCES[kind]
-    return min(_MAX_TOKENS, _file_tokens(Base64File(data), kind, mime))
+    return min(_MAX_TOKENS, _file_tokens(Base64File(data), kind, mime, fields))
 
 
 def _fields(media: Media) -> dict[str, object]:
@@ -47,7 +49,7 @@ def _fields(media: Media) -> dict[str, object]:
     return inner | media.part
 
 
-def _file_tokens(file: Base64File, kind: str, mime: str) -> int:
+def _file_tokens(file: Base64File, kind: str, mime: str, fields: dict[str, object]) -> int:
     by_size = math.ceil(file.size / _BYTES_PER_TOKEN[kind])
     if mime.startswith("text/"):
         return by_size
@@ -55,9 +57,9 @@ def _file_tokens(file: Base64File, kind: str, mime: str) -> int:
         if seconds := media_headers.seconds(file):
             return math.ceil(min(seconds, _MAX_TOKENS) * TOKENS_PER_SECOND[kind])
     elif pages := media_headers.pages(file):
-        return pages * PAGE_TOKENS
+        return pages * (PAGE_TOKENS if _GEMINI_FIELDS.isdisjoint(fields) else _GEMINI_IMAGE)
     elif size := media_headers.pixels(file):
-        return _image_tokens(size, {})
+        return _image_tokens(size, fields)
     return max(by_size, ALLOWANCES[kind])
 
 
@@ -66,6 +68,9 @@ def _image_tokens(size: tuple[int, int] | None, fields: dict[str, object]) -> in
     if size is None:
         cap = _OPENAI_MAX_PATCHES.get(detail)
         return _openai_patch_tokens(cap) if cap else ALLOWANCES["image"]
+    if not _GEMINI_FIELDS.isdisjoint(fields):
+        finest = bool(fields.get("mediaResolution") or fields.get("media_resolution"))
+        return max(_GEMINI_IMAGE * (2 if finest else 1), _GEMINI_TILE * _squares(size, 768))
     claude = min(_squares(size, 28), _CLAUDE_MAX_PATCHES) + _CLAUDE_FRAMING
     if "source" in fields:  # Anthropic's shape, or Bedrock's
         return claude

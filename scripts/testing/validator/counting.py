@@ -13,12 +13,12 @@ _MEDIA_TYPES: dict[str, MediaKind] = {
     "image_generation_call": "image", "image-data": "image", "image-url": "image",
     "input_audio": "audio", "audio": "audio", "audio_url": "audio",
     "file": "file", "input_file": "file", "document": "file", "file-data": "file", "file-url": "file", "media": "file",
-    "video": "file", "video_url": "file", "input_video": "file",
+    "video": "video", "video_url": "video", "input_video": "video",
 }  # fmt: skip
 # Gemini's parts and Bedrock's blocks have no type.
 _MEDIA_FIELDS: dict[str, MediaKind] = {
     "inlineData": "file", "inline_data": "file", "fileData": "file", "file_data": "file",
-    "image": "image", "audio": "audio", "document": "file", "video": "file",
+    "image": "image", "audio": "audio", "document": "file", "video": "video",
 }  # fmt: skip
 _LABELS = {
     "role", "type", "id", "call_id", "tool_call_id", "tool_use_id", "status", "cache_control", "toolUseId",
@@ -52,6 +52,9 @@ def pieces(value: object) -> Iterator[str | Media | int]:
         for inner in value:
             yield from pieces(inner)
     elif isinstance(value, dict):
+        if value.get("type") == "video" and isinstance(value.get("video"), list):
+            yield from (Media("image", {"data": frame}) for frame in value["video"])
+            return
         if medium := _medium(value):
             yield medium
             return

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from recentd.protocol.messages import Media, read
 from recentd.protocol.messages.media import ALLOWANCES, media_tokens
 from recentd.protocol.messages.media_headers import Base64File
+from recentd.scripts.testing.validator import count_message
 from tests.support.media import encoded, pdf, png, wav
 from tests.support.shapes import user
 
@@ -72,6 +73,34 @@ def test_low_detail_costs_what_it_does_on_models_that_ignore_it():
 )
 def test_files_cost_by_their_pages_or_length(part, tokens):
     assert cost(part) == tokens
+
+
+PHOTO = png(4_032, 3_024)
+
+
+def gemini(mime, data, **fields):
+    return {"role": "user", "parts": [{"inlineData": {"mimeType": mime, "data": data}, **fields}]}
+
+
+@pytest.mark.parametrize(
+    ("message", "tokens"),
+    [
+        (gemini("image/png", PHOTO), 6_192),
+        (gemini("image/png", png(9, 9), mediaResolution={"level": "MEDIA_RESOLUTION_ULTRA_HIGH"}), 2_240),
+        (gemini("application/pdf", pdf(3)), 3_360),
+        (gemini("video/mp4", mp4(2)), 590),
+        (user([{"image": {"format": "png", "source": {"bytes": PHOTO}}}]), 4_864),
+        (user([{"document": {"format": "pdf", "name": "a", "source": {"bytes": pdf(3)}}}]), 9_000),
+        (user([{"video": {"format": "mp4", "source": {"bytes": mp4(2)}}}]), 590),
+        (user([{"type": "image", "image": PHOTO}]), 14_364),
+        (user([{"type": "image", "base64": PHOTO, "mime_type": "image/png"}]), 14_364),
+        (user([{"type": "video", "video": [f"data:image/png;base64,{png(9, 9)}"] * 3}]), 3_360),
+        (user([{"type": "input_audio", "audio_url": f"data:audio/wav;base64,{wav(2)}"}]), 64),
+        (user("", images=[PHOTO, PHOTO]), 28_728),
+    ],
+)
+def test_every_shape_is_measured_and_the_validator_finds_the_same_media(message, tokens):
+    assert sum(map(media_tokens, read(message).media)) == count_message(message) - 4 == tokens
 
 
 @pytest.mark.parametrize("kind", ALLOWANCES)
