@@ -45,7 +45,7 @@ def import_command(
 ) -> None:
     """Store the conversations in JSON or JSON Lines files, or in a N.E.K.O memory folder. `-` is standard input.
 
-    It reads providers' messages and request bodies; Claude Code, Codex and pi session logs; ChatGPT, Claude.ai and
+    It reads providers' messages and request bodies; Claude Code, Codex, Cursor and pi logs; ChatGPT, Claude.ai and
     Open WebUI exports; ShareGPT, SillyTavern, pydantic-ai and LangChain files; and what `recentd export` writes.
 
     If any file cannot be read, nothing is stored. What is stored already is skipped, so an import can be run again.

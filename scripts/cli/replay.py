@@ -139,7 +139,7 @@ class _Tally:
             self.seconds.append(turn.seconds)
             self.budget = max(self.budget, context.budget)
             self.over_budget += context.tokens > context.budget
-            if faults := validator.faults(context.messages, context.budget if recount else None):
+            if faults := validator.faults(context.messages, context.budget if recount else None, sent=context.seq):
                 self.invalid.append(f"{transcript.id}, after message {context.seq}: {faults[0]}")
             self.degraded += context.degraded
             self.extending += turn.extends is True

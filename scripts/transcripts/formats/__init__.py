@@ -8,6 +8,7 @@ from recentd.scripts.transcripts.formats import (
     claude_ai,
     claude_code,
     codex,
+    cursor,
     open_webui,
     pi,
     pydantic_ai,
@@ -37,6 +38,7 @@ FORMATS: tuple[Format, ...] = (
     sharegpt,
     sillytavern,
     pydantic_ai,
+    cursor,
 )
 
 

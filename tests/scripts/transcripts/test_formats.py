@@ -145,6 +145,12 @@ def test_pi_follows_the_last_row_and_becomes_anthropic_messages(read):
     assert transcript.skipped == {OFF_BRANCH: 1, THINKING: 1, OWN_SUMMARIES: 1}
 
 
+def test_cursor_calls_get_ids(read):
+    rows = [user([text("List.")]), assistant([text("Looking."), {"type": "tool_use", "name": "ls", "input": {}}])]
+    transcript = read(*({"role": row["role"], "message": {"content": row["content"]}} for row in rows))
+    assert transcript.messages == [user("List."), tool_round("call_2_0", "ls", {}, "", "Looking.")[0]]
+
+
 def node(parent, role, content, time=None, **fields):
     return {"parent": parent, "message": {"author": {"role": role}, "content": content, "create_time": time, **fields}}
 
@@ -272,7 +278,6 @@ def test_a_request_body_keeps_its_system_prompt(read, body, messages):
 @pytest.mark.parametrize(
     "values",
     [
-        pytest.param([{"role": "user", "message": {"content": [text("Hi")]}}], id="Cursor"),
         pytest.param([{"sessionId": "s", "messages": [{"id": "1", "type": "user", "content": "Hi"}]}], id="Gemini CLI"),
         pytest.param([{"messages": [{"role": "session_meta"}, user("Hi")]}], id="Hermes"),
         pytest.param([{"messages": [user([{"type": "text", "value": "Hi"}])]}], id="LLaMA-Factory parts"),
