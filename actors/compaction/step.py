@@ -50,6 +50,7 @@ def stepped(window: Window, cut: int, *, mask: Sequence[Item] = (), opening_scal
         layout,
         start=start,
         bridge=needs_reply and not (staying and staying[0].is_round),
+        mid_turn=not staying and window.groups[cut - 1].reasoned if cut else old.mid_turn,
         leading=leading,
         standing=after,
         squeezed=not has_all_effects,

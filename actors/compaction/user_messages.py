@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from recentd.actors.compaction.excerpts import excerpt_of, fitted_excerpts
-from recentd.actors.compaction.rounds import _ASKS_USER, Group, Item, items_of
+from recentd.actors.compaction.rounds import Group, Item, asks_user, items_of
 from recentd.actors.compaction.user_words import fitted_quotes, quote_of, words_tokens
 from recentd.actors.compaction.window import Window
 from recentd.protocol.messages import Reading, read_packed
@@ -72,7 +72,7 @@ def user_answers(groups: Iterable[Group]) -> Iterator[tuple[Item, str]]:
 
 
 def _questions(item: Item) -> list[str]:
-    return [call.id for call in read_packed(item.entry.message).calls if _ASKS_USER.search(call.name)]
+    return [call.id for call in read_packed(item.entry.message).calls if asks_user(call)]
 
 
 def _said_by_user(groups: Sequence[Group]) -> Iterator[tuple[int, Reading, bool]]:

@@ -12,7 +12,17 @@ from msgspec.structs import replace
 
 from recentd.actors.compaction.cache_marks import MAX_CACHE_MARKS, count_marks, with_newest_marks
 from recentd.actors.compaction.opening import Pin
-from recentd.actors.compaction.rounds import Group, Item, grouped, item_of, items_of, pack, regrouped, unsigned
+from recentd.actors.compaction.rounds import (
+    Group,
+    Item,
+    grouped,
+    item_of,
+    items_of,
+    pack,
+    regrouped,
+    standalone,
+    unsigned,
+)
 from recentd.actors.compaction.tokens import REQUEST_FRAMING
 from recentd.protocol.errors import BadRequest
 from recentd.protocol.limits import MAX_CONTEXT_BYTES
@@ -260,7 +270,7 @@ class Window(Struct, frozen=True, gc=False):
     # New windows.
 
     def with_groups(self, groups: Iterable[Group]) -> "Window":
-        groups = tuple(groups)
+        groups = standalone(tuple(groups))
         return replace(
             self,
             groups=groups,
@@ -273,7 +283,8 @@ class Window(Struct, frozen=True, gc=False):
 
     def with_items(self, items: Iterable[Item]) -> "Window":
         thinking_from = self.settings.thinking_from
-        return self.with_groups(grouped([unsigned(item) if item.entry.seq < thinking_from else item for item in items]))
+        items = [unsigned(item) if item.entry.seq < thinking_from else item for item in items]
+        return self.with_groups(grouped(items, mid_turn=self.layout.mid_turn))
 
     def without_thinking(self) -> "Window":
         """Leaves out all thinking so far, permanently: a signature is valid only while all before it is unchanged."""
@@ -301,7 +312,8 @@ class Window(Struct, frozen=True, gc=False):
 
         groups = window.groups
         reopened = groups[-1:] if items and groups and groups[-1].may_take(items[0]) else ()
-        added = regrouped(reopened[0], items) if reopened else grouped(items)
+        mid_turn = not groups and window.layout.mid_turn
+        added = regrouped(reopened[0], items) if reopened else grouped(items, mid_turn=mid_turn)
         tokens, size, shown = window.verbatim_tokens, window.verbatim_bytes, window.verbatim_shown
         for group in reopened:
             tokens, size, shown = tokens - group.tokens, size - group.size, shown - len(group.shown)

@@ -1,4 +1,4 @@
-"""Writing messages in each provider's shape. `Chat`, `Anthropic` and `Responses` have the same methods."""
+"""Writing messages in each provider's shape. All the classes have the same methods."""
 
 import itertools
 import json
@@ -110,4 +110,123 @@ class Responses:
         ]
 
 
-SHAPES = [Chat, Anthropic, Responses]
+class Gemini:
+    picture = {"inlineData": {"mimeType": "image/png", "data": PIXELS}}  # noqa: RUF012
+
+    def user(self, text, image=False):
+        return {"role": "user", "parts": [{"text": text}, *([self.picture] * image)]}
+
+    def reply(self, text, calls=(), thinking=None, seal=None):
+        parts = [{"text": text}] if text else []
+        parts += [{"functionCall": {"id": id, "name": "look", "args": arguments}} for id, arguments in calls]
+        if thinking:
+            parts = [{"text": thinking, "thought": True}, *parts[:-1], parts[-1] | {"thoughtSignature": "c2VhbA=="}]
+        return [{"role": "model", "parts": parts}]
+
+    def results(self, results, image=False):
+        media = {"parts": [self.picture]} if image else {}
+        bodies = [{"id": id, "name": "look", "response": {"output": text}} | media for id, text in results]
+        return [{"role": "user", "parts": [{"functionResponse": body} for body in bodies]}]
+
+
+class Bedrock:
+    picture = {"image": {"format": "png", "source": {"bytes": PIXELS}}}  # noqa: RUF012
+
+    def user(self, text, image=False):
+        return user([{"text": text}, *([self.picture] * image)])
+
+    def reply(self, text, calls=(), thinking=None, seal=None):
+        blocks = [{"reasoningContent": {"reasoningText": {"text": thinking, "signature": seal}}}] if thinking else []
+        blocks += [{"text": text}] if text else []
+        blocks += [{"toolUse": {"toolUseId": id, "name": "look", "input": arguments}} for id, arguments in calls]
+        return [assistant(blocks)]
+
+    def results(self, results, image=False):
+        bodies = [{"toolUseId": id, "content": self.user(text, image)["content"]} for id, text in results]
+        return [user([{"toolResult": body} for body in bodies])]
+
+
+class Vercel:
+    def user(self, text, image=False):
+        picture = {"type": "image", "image": PIXELS, "mediaType": "image/png"}
+        return user([{"type": "text", "text": text}, *([picture] * image)])
+
+    def reply(self, text, calls=(), thinking=None, seal=None):
+        signed = {"providerOptions": {"anthropic": {"signature": seal}}}
+        parts = [{"type": "reasoning", "text": thinking} | signed] if thinking else []
+        parts += [{"type": "text", "text": text}] if text else []
+        parts += [{"type": "tool-call", "toolCallId": id, "toolName": "look", "input": given} for id, given in calls]
+        return [assistant(parts)]
+
+    def results(self, results, image=False):
+        def output(text):
+            picture = {"type": "image-data", "data": PIXELS, "mediaType": "image/png"}
+            value = [{"type": "text", "text": text}, picture] if image else text
+            return {"type": "content" if image else "text", "value": value}
+
+        parts = [
+            {"type": "tool-result", "toolCallId": id, "toolName": "look", "output": output(text)}
+            for id, text in results
+        ]
+        return [{"role": "tool", "content": parts}]
+
+
+class Ollama:
+    """Its calls have no ids, so results pair in order."""
+
+    def user(self, text, image=False):
+        return user(text) | ({"images": [PIXELS]} if image else {})
+
+    def reply(self, text, calls=(), thinking=None, seal=None):
+        fields = {
+            "thinking": thinking,
+            "tool_calls": [{"function": {"name": "look", "arguments": given}} for _, given in calls],
+        }
+        return [assistant(text or "", **{field: value for field, value in fields.items() if value})]
+
+    def results(self, results, image=False):
+        return [{"role": "tool", "tool_name": "look", "content": text} for _, text in results]
+
+
+class AnthropicHosted(Anthropic):
+    """Each round starts a hosted call too. It is a program that makes the calls, or a search beside them."""
+
+    def __init__(self):
+        self._ids, self._running = itertools.count(), None
+
+    def reply(self, text, calls=(), thinking=None, seal=None):
+        [message] = super().reply(text, calls, thinking, seal)
+        blocks, at, number = message["content"], bool(thinking), next(self._ids)
+        if self._running:
+            blocks.insert(at, hosted_result(self._running))
+            self._running = None
+        elif calls:
+            self._running = f"srvtoolu_{number}"
+            blocks.insert(at, hosted_call(self._running))
+            caller = {"caller": {"type": "code_execution_20250825", "tool_id": self._running}} if number % 2 else {}
+            blocks[-len(calls) :] = [block | caller for block in blocks[-len(calls) :]]
+        return [message]
+
+
+class ResponsesAsync(Responses):
+    """The first call of each round is async."""
+
+    def reply(self, text, calls=(), thinking=None, seal=None):
+        items = super().reply(text, calls, thinking, seal)
+        if calls:
+            items[-len(calls)] |= {"async": True}
+        return items
+
+
+def hosted_call(id):
+    return {"type": "server_tool_use", "id": id, "name": "code_execution", "input": {"code": "print(6 * 7)"}}
+
+
+def hosted_result(id):
+    outcome = {"type": "code_execution_result", "stdout": "42", "stderr": "", "return_code": 0, "content": []}
+    return {"type": "code_execution_tool_result", "tool_use_id": id, "content": outcome}
+
+
+SHAPES = [Chat, Anthropic, Responses]  # those that the gateway and the adapters meet, and that one history may mix
+OTHER_SHAPES = [Gemini, Bedrock, Vercel, Ollama]
+EVERY_KIND = [*SHAPES, *OTHER_SHAPES, AnthropicHosted, ResponsesAsync]
