@@ -43,7 +43,7 @@ ItemKind = Literal[
 ]
 _TOOLS = (
     "function", "custom_tool", "computer", "local_shell", "shell", "apply_patch", "clock", "video_metadata",
-    "video_read", "multi_agent",
+    "video_read",
 )  # fmt: skip
 ITEM_KINDS: dict[str, ItemKind] = {
     "message": "message", "reasoning": "reasoning", "program": "program", "program_output": "program output",
@@ -51,7 +51,8 @@ ITEM_KINDS: dict[str, ItemKind] = {
     **{f"{tool}_call_output": "result" for tool in _TOOLS}, "tool_search_output": "result",
     "mcp_approval_request": "approval request", "mcp_approval_response": "approval response",
     "file_search_call": "record", "web_search_call": "record", "code_interpreter_call": "record", "mcp_call": "record",
-    "image_generation_call": "record", "agent_message": "record",
+    "image_generation_call": "record", "agent_message": "record", "multi_agent_call": "record",
+    "multi_agent_call_output": "record",
     "mcp_list_tools": "fixed", "item_reference": "fixed", "compaction_trigger": "fixed",
     "current_time_reminder": "fixed",
     "configuration_update": "setting", "additional_tools": "setting", "compaction": "setting",

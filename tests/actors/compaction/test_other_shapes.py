@@ -31,7 +31,8 @@ def accepted(shape, bench, history, **fields):
         if isinstance(shape, Gemini):
             Content.model_validate(message)
         elif isinstance(shape, Ollama):
-            assert ollama.Message.model_validate(message).model_dump(exclude_none=True) == message
+            images = [ollama.Image(value=image) for image in message.get("images", ())] or None
+            assert ollama.Message(**message | {"images": images}).model_dump(exclude_none=True) == message
     return context.messages
 
 
@@ -65,7 +66,7 @@ def test_the_opening_has_the_shape_and_pairs_stay_together(bench_store, shape, b
 
 @every_shape
 def test_large_results_are_masked_and_the_newest_is_clipped(bench_store, shape):
-    bench, history = Bench(bench_store, budget=20_000), rounds(shape, 6, 3_500)[:]
+    bench, history = Bench(bench_store, budget=20_000), rounds(shape, 6, 3_500)
     for message in history:
         bench.append([message])
     assert "has this result]" in text_of(accepted(shape, bench, history))

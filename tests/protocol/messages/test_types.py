@@ -22,6 +22,7 @@ from recentd.protocol.messages.shapes.openai_responses import ITEM_KINDS
 from recentd.protocol.messages.shortening import shortened
 
 LONG = "word " * 1_000
+TEXT_FIELDS = {"arguments", "input", "output", "outputs", "result", "code", "content", "queries", "tools", "summary"}
 
 
 def leaves(annotation):
@@ -46,14 +47,9 @@ def required(cls):
 
 
 def sample(name, cls):
-    """The required fields, with a long text wherever the type allows any."""
-    values = {
-        field: next((leaf for leaf in leaves(hint) if isinstance(leaf, str)), LONG)
-        for field, hint in required(cls).items()
-    }
-    return (
-        values | {field: "id_1" for field in fields(cls) if field in ("id", "call_id", "tool_use_id")} | {"type": name}
-    )
+    """The required fields, with a long text in those that can hold one."""
+    ids = {field: "id_1" for field in fields(cls) if field in ("id", "call_id")}
+    return {field: LONG if field in TEXT_FIELDS else "short" for field in required(cls)} | ids | {"type": name}
 
 
 ITEMS = by_type(ResponseInputItemParam, BetaResponseInputItemParam, ResponseOutputItem)
