@@ -229,4 +229,4 @@ def hosted_result(id):
 
 SHAPES = [Chat, Anthropic, Responses]  # those that the gateway and the adapters meet, and that one history may mix
 OTHER_SHAPES = [Gemini, Bedrock, Vercel, Ollama]
-EVERY_KIND = [*SHAPES, *OTHER_SHAPES, AnthropicHosted, ResponsesAsync]
+LINKED_KINDS = [AnthropicHosted, ResponsesAsync]

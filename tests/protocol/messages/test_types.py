@@ -43,13 +43,16 @@ def by_type(*unions):
 
 
 def required(cls):
+    if hasattr(cls, "model_fields"):
+        return {name: field.annotation for name, field in cls.model_fields.items() if field.is_required()}
     return {name: hint for name, hint in fields(cls).items() if "Required[" in repr(hint)[:30]}
 
 
 def sample(name, cls):
     """The required fields, with a long text in those that can hold one."""
-    ids = {field: "id_1" for field in fields(cls) if field in ("id", "call_id")}
-    return {field: LONG if field in TEXT_FIELDS else "short" for field in required(cls)} | ids | {"type": name}
+    role = {"role": "developer"} if "role" in required(cls) else {}
+    ids = {field: "id_1" for field in fields(cls) if field in ("id", "call_id", "tool_use_id")}
+    return {field: LONG if field in TEXT_FIELDS else "short" for field in required(cls)} | ids | {"type": name} | role
 
 
 ITEMS = by_type(ResponseInputItemParam, BetaResponseInputItemParam, ResponseOutputItem)
