@@ -22,7 +22,7 @@ from recentd.actors.router import Router
 from recentd.actors.runtime import threads
 from recentd.actors.runtime.events import Monitor, log
 from recentd.actors.runtime.locks import claim_folder
-from recentd.actors.search.embedder import Embeddings, open_embeddings
+from recentd.actors.search.embedder import Embedder, Embeddings, open_embeddings
 from recentd.actors.search.indexer import Indexer
 from recentd.actors.servers.unix.listener import Listener
 from recentd.actors.servers.unix.socket_file import claim_socket, listening
@@ -76,7 +76,7 @@ async def open_actors(
     monitor, policy = Monitor(), Policy(budget=config.budget)
     breaker = BreakerState() if summarizer.local else store.breaker_state()
     writer = Writer(store, RecentFiles(config.data), policy, monitor)
-    indexer = Indexer(store, writer, embeddings)
+    indexer = Indexer(store, writer, Embedder(embeddings, store, writer, monitor) if embeddings else None)
     services = Services(policy, store, sharing_of(store, writer), writer, indexer, summarizer, monitor)
     supervisor = Supervisor(services, config.llm_concurrency, breaker)
     router = Router(supervisor, store, monitor, data=config.data.absolute(), summarizer=summarizer.description)

@@ -13,7 +13,7 @@ from recentd.actors.compaction.backoff import after_endpoint_fault
 from recentd.actors.config import Config, StartupError
 from recentd.actors.llm.errors import EndpointFault, InputFault, ModelError
 from recentd.actors.runtime import threads
-from recentd.actors.runtime.events import log
+from recentd.actors.runtime.events import Monitor, log
 from recentd.actors.search.embedded_text import read_passages, sent_text
 from recentd.actors.writer.actor import Writer
 from recentd.protocol.errors import StorageFailed, Unavailable
@@ -28,6 +28,7 @@ QUERY_SECONDS = 0.5  # then the query goes by words alone
 BATCH_SECONDS = 60.0
 BATCH_TEXTS = 32
 REST_SECONDS = 0.5
+MAX_REQUESTS = 32  # at once
 
 _PROBE = "Hello."
 _MIN_CHARS = 200  # a refused text is halved down to this
@@ -58,11 +59,14 @@ async def open_embeddings(config: Config) -> AsyncIterator[Embeddings | None]:
 class Embedder:
     """The store says what is embedded already, so a restart or another model needs only a pass over it."""
 
-    def __init__(self, api: Embeddings, store: Store, writer: Writer) -> None:
+    def __init__(self, api: Embeddings, store: Store, writer: Writer, monitor: Monitor) -> None:
         self._api = api
         self._store = store
         self._writer = writer
+        self._counters = monitor.counters
+        self._counters |= {"embedded_messages": 0, "failed_embeddings": 0}
         self._breaker = BreakerState()
+        self._connections = trio.CapacityLimiter(MAX_REQUESTS)
         self._width = 0  # of the vectors, once a reply has shown it
         self._behind: dict[int, None] = {}  # conversations, in the order of their turns
         self._scanned: int | None = 0  # the id that the pass over the store has reached
@@ -131,7 +135,9 @@ class Embedder:
             conversation, epoch, *_ = passage.source
             body = b"".join(vectors.get(text) or bytes(self._width) for text in passage.texts)
             block = VectorBlock(conversation, passage.first, passage.last, body)
-            if not await self._writer.commit(VectorBatch(epoch, model, block)):
+            if await self._writer.commit(VectorBatch(epoch, model, block)):
+                self._counters["embedded_messages"] += len(passage.texts)
+            else:
                 more.append(conversation)
         return more
 
@@ -151,7 +157,8 @@ class Embedder:
         before = self._breaker
         try:
             with trio.move_on_after(seconds) as waiting:
-                vectors = await self._api.embed(texts)
+                async with self._connections:
+                    vectors = await self._api.embed(texts)
             if waiting.cancelled_caught:
                 raise EndpointFault(f"no reply came in {seconds:g} s")
         except ModelError as error:
@@ -172,5 +179,6 @@ class Embedder:
         error = str(fault).replace(" and --llm-api", "").replace("--llm-", "--embed-").replace("_LLM_", "_EMBED_")
         if not self._breaker.failures:
             log.warning("cannot embed; searching by words", extra={"fields": {"error": error}})
+        self._counters["failed_embeddings"] += 1
         now, jitter = trio.current_time(), random.random()
         self._breaker = after_endpoint_fault(self._breaker, error, fault.retry_after, now, jitter, new=new)

@@ -11,7 +11,7 @@ import trio
 from recentd.actors.compaction.quoting import clip_marker
 from recentd.actors.runtime import threads
 from recentd.actors.runtime.events import log
-from recentd.actors.search.embedder import Embedder, Embeddings
+from recentd.actors.search.embedder import Embedder
 from recentd.actors.writer.actor import Writer
 from recentd.protocol.errors import StorageFailed, Unavailable
 from recentd.protocol.replies import Hit
@@ -38,10 +38,10 @@ ATTEMPTS = 3
 class Indexer:
     """The index only makes searches quick: whatever it lacks, a search reads from the messages themselves."""
 
-    def __init__(self, store: Store, writer: Writer, embeddings: Embeddings | None = None) -> None:
+    def __init__(self, store: Store, writer: Writer, embedder: Embedder | None = None) -> None:
         self._store = store
         self._writer = writer
-        self._embedder = Embedder(embeddings, store, writer) if embeddings else None
+        self._embedder = embedder
         self._behind: dict[int, int] = {}  # conversation: its last seq
         self._locks: WeakValueDictionary[int | bytes, trio.Lock] = WeakValueDictionary()  # by conversation or owner
 

@@ -24,11 +24,9 @@ _RUNS = """
     SELECT span, r.conversation, r.first, messages, r.traits FROM search_spans s CROSS JOIN search_runs r
     WHERE s.conversation = ? AND analyzer = ? AND span = s.id ORDER BY s.id, start"""
 _EPOCHS = "SELECT id, epoch FROM conversations WHERE id IN (ROWS(bigint))"
-# An update, for its row lock: another daemon may be extending this span, or dropping it.
-_LOCK_NEWEST_SPAN = """
-    UPDATE search_spans SET last = last
-    WHERE id = (SELECT max(id) FROM search_spans WHERE conversation = ? AND analyzer = ?)
-    RETURNING id, last, postings, secret"""
+_NEWEST_SPAN = """
+    SELECT id, last, postings, secret FROM search_spans WHERE conversation = ? AND analyzer = ?
+    ORDER BY id DESC LIMIT 1"""
 _NEWEST_RUN = "SELECT conversation, first, messages, traits FROM search_runs WHERE span = ? ORDER BY start DESC LIMIT 1"
 _ADD_RUN = "INSERT INTO search_runs ROWS(bigint, bigint, bigint, bigint, bigint, bigint, bytea)"
 
@@ -61,7 +59,8 @@ def add(transaction: Transaction, batch: OwnerIndexBatch) -> bool:
     if any(epochs.get(part.conversation) != part.epoch ^ transaction.server_start for part in batch.parts):
         return False
     key = _key(batch.owner)
-    newest = next(iter(transaction.execute(_LOCK_NEWEST_SPAN, key, search_terms.ANALYZER)), None)
+    lock = " FOR UPDATE" if transaction.postgres else ""  # another daemon may be extending the span, or dropping it
+    newest = next(iter(transaction.execute(_NEWEST_SPAN + lock, key, search_terms.ANALYZER)), None)
     unfinished = _unfinished_message(transaction, newest[0]) if newest else None
     if batch.continues and unfinished != (batch.parts[0].conversation, batch.parts[0].after + 1):
         return False

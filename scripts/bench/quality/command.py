@@ -13,7 +13,7 @@ from recentd.protocol.policy import MAX_BUDGET, MIN_BUDGET
 from recentd.scripts.bench.quality.agents import measure_agents
 from recentd.scripts.bench.quality.measure import Figure
 from recentd.scripts.bench.quality.recall import measure_recall, read_locomo
-from recentd.scripts.bench.quality.search import LARGE, SMALL, measure_search
+from recentd.scripts.bench.quality.search import LARGE, SMALL, measure_quotations, measure_search
 from recentd.scripts.cli.text import one_line
 from recentd.scripts.fake_llm import FakeLLM, Reply
 from recentd.scripts.testing.process import DaemonProcess
@@ -37,26 +37,37 @@ _FORGETFUL = Reply(summary="The conversation went on for a while.")
     "--search", "messages", type=click.IntRange(LARGE + SMALL), metavar="MESSAGES",
     help="Time searches in a store of this many generated messages.",
 )  # fmt: skip
+@click.option(
+    "--quotations", type=_FILE, multiple=True, metavar="FILE",
+    help="Search transcripts for their own messages, and count those that come first.",
+)  # fmt: skip
+@click.option("--embed-url", metavar="URL", help="An embeddings endpoint, to search by meaning as well.")
+@click.option("--embed-model", metavar="NAME", help="The embedding model's name.")
 @click.option("--store", metavar="URL", help="An empty PostgreSQL database to use instead of SQLite.")
 def quality_command(
-    agents: Sequence[tuple[Path, int]], locomo: Sequence[tuple[Path, int]], messages: int | None, store: str | None
+    agents: Sequence[tuple[Path, int]],
+    locomo: Sequence[tuple[Path, int]],
+    messages: int | None,
+    quotations: Sequence[Path],
+    **options: str | None,
 ) -> None:
     """Measure what contexts keep and what search finds.
 
     Runs a daemon of its own, with a summariser that forgets everything.
     """
-    if not (agents or locomo or messages):
-        raise click.UsageError("give at least one of --agent, --locomo and --search")
+    if not (agents or locomo or messages or quotations):
+        raise click.UsageError("give at least one of --agent, --locomo, --quotations and --search")
     try:
         replays = [(path, budget, list(read_transcripts([path]))) for path, budget in agents]
         quizzes = [(path, budget, read_locomo(path)) for path, budget in locomo]
+        quoted = [(path, list(read_transcripts([path]))) for path in quotations]
     except Unreadable as error:
         raise click.ClickException(str(error)) from None
 
     console = Console(markup=False, highlight=False)
     with (
         FakeLLM(_FORGETFUL, record=False) as llm,
-        DaemonProcess(llm_url=llm.url, llm_model="forgetful", store=store) as daemon,
+        DaemonProcess(llm_url=llm.url, llm_model="forgetful", **options) as daemon,
         Client(daemon.socket) as client,
         Console(stderr=True).status("Measuring") as status,
     ):
@@ -65,7 +76,12 @@ def quality_command(
             figures = measure_agents(client, transcripts, budget)
             console.print(_shares(f"{path.name} at {budget:,} tokens, {llm.count - calls:,} model calls", figures))
         for path, budget, samples in quizzes:
-            console.print(_shares(f"{path.name} at {budget:,} tokens", measure_recall(client, samples, budget)))
+            for by_owner, how in (False, ""), (True, ", a conversation for each sitting"):
+                figures = measure_recall(client, samples, budget, by_owner=by_owner)
+                console.print(_shares(f"{path.name} at {budget:,} tokens{how}", figures))
+        for path, transcripts in quoted:
+            cases, found = measure_quotations(client, transcripts)
+            console.print(f"{one_line(path.name)}: {found:,} of {cases:,} quotations find their message first")
         if messages:
             console.print(_timings(client, messages, status.update))
 
@@ -82,7 +98,7 @@ def _timings(client: Client, messages: int, progress: Callable[[str], None]) -> 
     table = _table(f"Search in a store of {messages:,} messages", "Conversation", "First search", "Median", "p95")
     for timing in measure_search(client, messages, progress):
         seconds = (timing.first, timing.median, timing.p95)
-        table.add_row(f"{timing.messages:,} messages", *(f"{value * 1000:,.1f} ms" for value in seconds))
+        table.add_row(timing.subject, *(f"{value * 1000:,.1f} ms" for value in seconds))
     return table
 
 

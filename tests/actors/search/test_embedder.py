@@ -4,7 +4,8 @@ import pytest
 import trio
 
 from recentd.actors.llm.errors import EndpointFault, InputFault
-from recentd.actors.search.embedder import BATCH_TEXTS, QUERY_SECONDS
+from recentd.actors.runtime.events import Monitor
+from recentd.actors.search.embedder import BATCH_TEXTS, QUERY_SECONDS, Embedder
 from recentd.actors.search.indexer import Indexer
 from recentd.storage.changes import Erase
 from tests.support.embeddings import meaning
@@ -33,7 +34,7 @@ class Model:
 
 @asynccontextmanager
 async def running(store, writer, model):
-    indexer = Indexer(store, writer, model)
+    indexer = Indexer(store, writer, Embedder(model, store, writer, Monitor()))
     async with trio.open_nursery() as nursery:
         nursery.start_soon(indexer.run)
         await trio.sleep(2)

@@ -34,9 +34,12 @@ def test_the_benchmark_tells_recentd_from_a_sliding_window(tmp_path):
     (tmp_path / "locomo.json").write_text(json.dumps([{"conversation": conversation, "qa": questions}]))
 
     arguments = ["--agent", tmp_path / "agent.jsonl", 600, "--locomo", tmp_path / "locomo.json", 600]
+    arguments += ["--quotations", tmp_path / "agent.jsonl"]
     output = CliRunner().invoke(quality_command, list(map(str, arguments)), catch_exceptions=False).output
     assert re.search(r"Paths, ids and dates +2 +0\.0% +100\.0%", output), output
     assert re.search(r"evidence +3 +33\.3% +66\.7%", output), output
+    assert re.search(r"evidence +3 +0\.0% +\d\d+\.\d%", output), output
+    assert re.search(r"agent.jsonl: ([1-9]\d*) of \1 quotations", output), output
 
 
 def test_a_file_of_another_shape_is_refused_by_name(tmp_path):
