@@ -151,6 +151,8 @@ def test_ctrl_c_reaches_the_program_once_and_leaves_the_gateway_running(start):
         run.send_signal(signal.SIGUSR1)
         run.send_signal(signal.SIGCONT)
         assert run.stdout.readline() == "SIGUSR1 True\n"
+        run.send_signal(signal.SIGINT)  # as a parent program would
+        assert run.stdout.readline() == "SIGINT True\n"
         assert ask(environment["OPENAI_BASE_URL"], dialogue(1)).status_code == 200
 
         with Client(environment["RECENTD_RUN"]) as client, client.watch() as events:
