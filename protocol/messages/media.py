@@ -32,7 +32,7 @@ def media_tokens(media: Media) -> int:
     header = _DATA_URL.match(source)
     data = source[header.end() :] if header else source
     mime = header[1] if header else next((str(fields[name]) for name in _MIME_FIELDS if name in fields), "")
-    kind = "image" if media.kind == "thumbnail" else media.kind
+    kind: str = "image" if media.kind == "thumbnail" else media.kind
     if kind == "file" and mime.partition("/")[0] in ALLOWANCES:
         kind = mime.partition("/")[0]
     if kind == "image":

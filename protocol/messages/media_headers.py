@@ -47,7 +47,7 @@ class Base64File(io.RawIOBase):
 
 
 def pixels(file: Base64File) -> tuple[int, int] | None:
-    import imagesize
+    import imagesize  # type: ignore[import-untyped]
 
     file.seek(0)
     width, height = imagesize.get(file, exif_rotation=False)
@@ -65,7 +65,7 @@ def pages(file: Base64File) -> int | None:
         file.seek(0)
         if b"%PDF-" not in file.read(1_024):
             return None
-        with pypdf.apply_configuration(zlib_maximum_recovery_input_length=most, jbig2dec_binary=None, **limits):
+        with pypdf.apply_configuration(None, zlib_maximum_recovery_input_length=most, jbig2dec_binary=None, **limits):
             # Strict, because repairing a file costs far more than reading its index.
             count = int(pypdf.PdfReader(file, strict=True).root_object["/Pages"]["/Count"])  # type: ignore[arg-type, index]
     except Exception:  # a damaged file can raise anything
