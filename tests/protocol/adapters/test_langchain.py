@@ -296,6 +296,16 @@ def test_only_new_and_shown_messages_are_converted(build, monkeypatch):
     assert 0 < len(converted) < 30
 
 
+@pytest.mark.parametrize("thread", ["t", None])
+def test_a_new_thread_recalls_from_its_owners_alone(build, name, thread):
+    agent, prompts = build(lambda messages: AIMessage("Noted."), budget=4_000, owner=lambda run: name + run.context)
+    agent.invoke({"messages": "My locker code is 4711."}, {"configurable": {"thread_id": "first"}}, context="ada")
+    for person in ("ada", "bo"):
+        config = {"configurable": {"thread_id": person} if thread else {}}
+        agent.invoke({"messages": "What is my locker code?"}, config, context=person)
+    assert ["4711" in str([message.content for message in prompt]) for prompt in prompts[1:]] == [True, False]
+
+
 def test_redacted_text_does_not_come_back_from_the_agents_state(build, ask, client, name):
     secret = "Zanzibar"
     call = calling("fetch", words=4, note=secret)

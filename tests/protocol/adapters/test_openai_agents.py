@@ -261,6 +261,15 @@ def test_the_providers_count_corrects_the_daemons(session, streamed):
         assert asyncio.run(main(provider.url)).scale == pytest.approx(1.6, abs=0.15)
 
 
+def test_a_new_session_recalls_from_its_owners_alone(ask, daemon, name):
+    model = ScriptedModel(map(answering, range(3)))
+    turns = [("ada", "My locker code is 4711."), ("ada", "What is my locker code?"), ("bo", "What is my locker code?")]
+    for number, (person, text) in enumerate(turns):
+        session = RecentdSession(f"{name}-{number}", AsyncClient(daemon.socket), owner=name + person)
+        ask(Agent("a", model=model), text, session)
+    assert ["4711" in str(call.input) for call in model.calls[1:]] == [True, False]
+
+
 @pytest.mark.parametrize("filtered", [False, True])
 def test_text_that_is_redacted_during_a_run_does_not_come_back_from_the_runner(ask, chat, filtered):
     @function_tool

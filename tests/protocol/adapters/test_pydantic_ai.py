@@ -191,6 +191,14 @@ def test_instructions_and_schemas_count_toward_the_budget(build, part):
     assert tokens(prompts[0]) + count(text) <= BUDGET
 
 
+def test_a_new_conversation_recalls_from_its_owners_alone(build, name):
+    agent, prompts = build(noted, owner=lambda ctx: f"{name}-{ctx.deps}", budget=4_000)
+    talk(agent, "My locker code is 4711.", conversation="first", deps="ada")
+    for person in ("ada", "bo"):
+        talk(agent, "What is my locker code?", conversation=person, deps=person)
+    assert ["4711" in str(as_chat(prompt)) for prompt in prompts[1:]] == [True, False]
+
+
 def test_redacted_text_does_not_come_back_from_the_runs_history(build, client, name):
     replies = iter([[ThinkingPart(CARD), TextPart(CARD), ToolCallPart("echo", {"text": CARD})], [TextPart(CARD)]])
 
@@ -205,8 +213,12 @@ def test_redacted_text_does_not_come_back_from_the_runs_history(build, client, n
     assert CARD not in str(prompts[-1])
 
 
-@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
-def test_a_strict_provider_that_counts_more_takes_every_request(daemon, name, api):
+@pytest.mark.parametrize(
+    ("api", "owned"), [("chat", False), ("responses", False), ("anthropic", False), ("anthropic", True)]
+)
+def test_a_strict_provider_that_counts_more_takes_every_request(daemon, chat, name, api, owned):
+    chat.configure(owner=name)
+    chat.append({"role": "user", "content": "Question 1 is about the river."})
     with StrictProvider(window=3_000, token_ratio=1.5) as provider:
         for _ in range(8):
             call = ToolCall("fetch", {"words": 250})
@@ -216,7 +228,7 @@ def test_a_strict_provider_that_counts_more_takes_every_request(daemon, name, ap
         else:
             kind = OpenAIChatModel if api == "chat" else OpenAIResponsesModel
             model = kind("strict", provider=OpenAIProvider(base_url=provider.url, api_key="none"))
-        capability = RecentdCapability(daemon.socket, prefix=name, budget=3_000)
+        capability = RecentdCapability(daemon.socket, prefix=name, budget=3_000, owner=name if owned else None)
         talk(Agent(model, instructions="Be brief.", tools=[fetch], capabilities=[capability]), *numbered(8))
         assert (len(provider.requests), provider.refusals) == (16, [])
         assert "earlier_conversation" in json.dumps(provider.requests[-1].body)

@@ -59,3 +59,17 @@ def test_a_memo_is_replaced_in_place(chat):
     chat.compact(summary="Wrong.", covered=4)
     chat.compact(summary="Right.", redo=True)
     assert (chat.status().memo, chat.status().covered) == ("Right.", 4)
+
+
+def test_lists_searches_and_the_history_tool_reach_an_owners_conversations_and_no_others(client, name):
+    owners = {f"{name}-old": "ada", f"{name}-new": "ada", f"{name}-other": "bo"}
+    for number, (conversation, owner) in enumerate(owners.items()):
+        client.conversation(conversation).configure(owner=name + owner)
+        client.conversation(conversation).append(user(f"My locker is L{number}."))
+    assert client.list(owner=name + "ada") == [f"{name}-new", f"{name}-old"]
+    assert [hit.conversation for hit in client.search("locker", owner=name + "bo")] == [f"{name}-other"]
+    matches = client.conversation(f"{name}-new").run_tool("search_history", {"query": "locker"}).split("\n\n")[1:]
+    assert {(line.split(",")[0], line[-3:]) for line in matches} == {
+        ("[an earlier conversation", "L0."),
+        ("[seq 1", "L1."),
+    }

@@ -118,3 +118,17 @@ def test_the_copies_of_many_conversations_take_bounded_memory_and_the_busy_one_s
         cache.put("busy", cached)
     assert 10 <= sum(cache.get(number) is cached for number in range(1_000)) <= 25
     assert cache.get("busy") is cached
+
+
+@pytest.mark.parametrize("field", ["parts", "content"], ids=["gemini", "bedrock"])
+@pytest.mark.parametrize("plain_system", [False, True])
+def test_system_and_dialogue_have_the_shape_of_the_conversation(chat, field, plain_system):
+    blocks = [{"text": "Be brief."}]
+    system = {"role": "system", **({"content": "Be brief."} if plain_system else {field: blocks})}
+    roles = ["user", "model" if field == "parts" else "assistant"] * 20 + ["user"]
+    dialogue = [{"role": role, field: [{"text": "The river is wide. " * 20}]} for role in roles]
+    chat.configure(budget=1_000)
+    context = chat.turn(system, dialogue)
+    assert (context.system, context.dialogue[-1]) == (blocks, dialogue[-1])
+    assert len(context.dialogue) < len(dialogue)
+    assert {tuple(block) for message in context.dialogue for block in message[field]} == {("text",)}
