@@ -160,15 +160,15 @@ def test_files_are_counted_as_media_and_come_back_as_they_were(build, client, na
     replies = iter([[ToolCallPart("look", {})], [TextPart("Done.")]])
 
     def look():
-        return ToolReturn(["A long caption. " * 5_000, PICTURE], metadata=object())
+        return ToolReturn(["A long caption. " * 10_000, PICTURE], metadata=object())
 
-    agent, prompts = build(lambda messages: next(replies), agent={"tools": [look]}, budget=12_000)
+    agent, prompts = build(lambda messages: next(replies), agent={"tools": [look]}, budget=30_000)
     talk(agent, ["What is this?", PICTURE, link])
     stored = [read(entry.message) for entry in client.conversation(f"{name}-t").entries()]
     assert [len(reading.media) for reading in stored] == [0, 2, 0, 1, 0]
     assert PICTURE.base64 in str(stored[1].media[0].part)
     assert [getattr(item, "data", item) for item in prompts[1][0].parts[1].content[1:3]] == [PICTURE.data, link]
-    assert len(str(parts(prompts[1], "tool-return")[0].content)) < 60_000
+    assert len(str(parts(prompts[1], "tool-return")[0].content)) < 130_000
 
 
 def test_records_of_the_tools_in_force_outlast_their_place():
