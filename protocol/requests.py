@@ -156,6 +156,7 @@ AnyRequest = (
     Configure | Append | Context | Turn | Sync | Compact | History | Memos | Search | Pin | Unpin | Rewind | Fork
     | Jobs | Close | Delete | System | Redact | Status | List | Watch
 )  # fmt: skip
+INSPECTIONS = (History, Memos, Search, Jobs, Status, Fork)  # they do not resume a closed conversation's summaries
 PAGED = (History, Memos, List)  # their replies can be large, and are read from the store
 
 

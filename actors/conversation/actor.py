@@ -29,8 +29,6 @@ from recentd.protocol.gateway import Fit
 
 STORE_RETRY_SECONDS = 2.0
 _MESSAGE_BYTES = 400  # what a message costs in memory beside its text
-# Looking at a closed conversation does not resume its summaries.
-_INSPECTIONS = (requests.History, requests.Memos, requests.Search, requests.Jobs, requests.Status, requests.Fork)
 
 
 class Conversation:
@@ -93,7 +91,7 @@ class Conversation:
     async def _dispatch(self, call: Call) -> object:
         """The result, or None if the caller will be answered later. Each op has its line here."""
         state, services, request = self._state, self._services, call.request
-        if not isinstance(request, _INSPECTIONS):
+        if not isinstance(request, requests.INSPECTIONS):
             state.resume()
             self._closed = False
         match request:
