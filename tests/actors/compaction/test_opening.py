@@ -8,34 +8,11 @@ from recentd.actors.conversation import commands, loading
 from recentd.protocol import requests
 from recentd.protocol.messages import read
 from recentd.protocol.policy import Policy
-from recentd.scripts.testing.validator import Validator
 from tests.support.inline_conversation import Bench
+from tests.support.played import RULE, played, rounds
 from tests.support.shapes import SHAPES, Anthropic, Chat, assistant, dialogue, system, text_of, user
 
-RULE = "Never touch the billing tables."
 every_shape = pytest.mark.parametrize("shape", [shape() for shape in SHAPES], ids=[s.__name__ for s in SHAPES])
-
-
-def rounds(count, shape=None, words=200, image=False):
-    shape = shape or Chat()
-    return [
-        message
-        for n in range(count)
-        for message in (*shape.reply(None, [(f"c{n}", {})]), *shape.results([(f"c{n}", " text" * words)], image))
-    ]
-
-
-def played(store, history, *, batch=2, **policy):
-    """With a summariser that forgets everything."""
-    bench = Bench(store, **({"budget": 2_000} | policy))
-    for at in range(0, len(history), batch):
-        bench.append(history[at : at + batch])
-        if bench.state.wanted:
-            bench.memo_arrives(bench.state.wanted.through, "Things happened.")
-    context = bench.context()
-    assert not Validator(history).faults(context.messages, context.budget)
-    assert bench.reloaded().window == bench.window
-    return bench
 
 
 def opening(bench):

@@ -239,6 +239,11 @@ class Application:
         wanted = requests_made[-1:] + (requests_made[:1] if window.policy.keep_first_user else [])
         for reading in wanted:
             assert reading.text.split(" ")[0] in shown, "the task and the newest request are present"
+        for seq in window.layout.in_full:
+            assert text_of(readings[seq - 1].text)[1:-1] in shown, "what is said to be shown in full is"
+        for quote in window.layout.words:
+            assert quote.seq < window.start
+            assert not quote.whole or quote.text == readings[quote.seq - 1].text, "a quote is of a stored message"
         for seq in window.settings.pins:
             for text in (readings[seq - 1].text, *(result.text for result in readings[seq - 1].results)):
                 assert text_of(text)[1:-1] in shown, "a pin is whole"
