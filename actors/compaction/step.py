@@ -129,7 +129,13 @@ def emptied(window: Window) -> Window:
     """A window that cannot fit holds nothing, so memory stays bounded. It is rebuilt once there is room."""
     old = window.layout
     layout = Layout(
-        start=window.last + 1, ledger=old.ledger, words=old.words, lasting=old.lasting, unfit=True, redacted=True
+        start=window.last + 1,
+        ledger=old.ledger,
+        words=old.words,
+        lasting=old.lasting,
+        answered=old.answered,
+        unfit=True,
+        redacted=True,
     )
     return window if window.layout == layout else replace(window, layout=layout, step_due=False).with_groups(())
 

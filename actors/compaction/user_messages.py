@@ -20,7 +20,7 @@ from recentd.storage.records import Excerpt, Layout, Quote
 def with_user_messages(layout: Layout, window: Window, leaving: Sequence[Group], staying: Sequence[Item]) -> Layout:
     """`layout` with the user's messages in `leaving`. It keeps as much of them as the whole budget could show."""
     left = items_of(leaving)
-    answered = max(_final_answers([*left, *staying[:1]], len(left)), default=layout.answered)
+    answered = max([layout.answered, *_final_answers([*left, *staying[:1]], len(left))])
     if has_later_request(staying):
         answered = staying[0].entry.seq - 1
     most, most_words = window.excerpt_tokens, words_tokens(window.whole_budget)

@@ -70,7 +70,8 @@ def _upgraded(store: Store, head: Head, window: Window) -> Window:
     if not window.layout.opening:
         return _without_secrets(store, head, window)
     past = _newest_first(store, head, len(window.system) + 1, window.start - 1)
-    blank = replace(window.layout, task=None, redacted=True)
+    pinned = tuple(seq for seq in window.settings.pins if seq < window.start)
+    blank = replace(window.layout, task=None, in_full=pinned, redacted=True)
     with as_of(store, head):
         layout = _with_past(store, head, window, blank, past, items_of(window.groups))
     return _without_secrets(store, head, replace(window, layout=layout))
@@ -174,6 +175,7 @@ def _with_past(
     known |= {*old.lasting.sources, *(notice.entry.seq for notice in old.lasting.notices)}
     seqs = sorted(seq for seq in known if len(window.system) < seq < oldest)
     older = [item_of(entry) for seq in seqs for entry in store.entries(head.id, seq, seq, max_bytes=0)]
+    blank = replace(blank, answered=old.answered if old.answered < oldest else 0)
     return with_what_left(blank, window, grouped(older + items[::-1]), staying)
 
 

@@ -1,6 +1,7 @@
 """The opening: the live request last, the user's own words, and what stands beside it."""
 
 import pytest
+from msgspec.structs import replace
 
 from recentd.actors.compaction.calibration import ran_server_tools
 from recentd.actors.compaction.opening import BLOCK_END, EARLIER_TASK
@@ -8,7 +9,7 @@ from recentd.actors.conversation import commands, loading
 from recentd.protocol import requests
 from recentd.protocol.messages import read
 from recentd.protocol.policy import Policy
-from tests.support.inline_conversation import Bench
+from tests.support.inline_conversation import Bench, finish
 from tests.support.played import RULE, played, rounds
 from tests.support.shapes import SHAPES, Anthropic, Chat, assistant, dialogue, system, text_of, user
 
@@ -54,6 +55,27 @@ def test_a_rewind_makes_a_request_live_again(bench_store):
     assert opening(bench)[::2] == (EARLIER_TASK + "Fix the footer.", "")
     bench.ask(commands.rewind, requests.Rewind, seq=len(history) - 2)
     assert opening(bench)[::2] == ("", "Fix the footer.")
+
+
+def test_a_rebuild_far_into_a_turn_makes_no_old_request_live(bench_store, monkeypatch):
+    monkeypatch.setattr(loading, "_SEARCHED_MESSAGES", 4)
+    bench = played(bench_store, [*dialogue(2), user("Fix the footer."), *rounds(60)])
+    before = opening(bench)
+    bench.ask(commands.configure, requests.Configure, policy={"budget": 1_900})
+    assert opening(bench)[::2] == before[::2]
+    assert before[2] == "Fix the footer."
+
+
+def test_a_layout_of_format_1_is_served_as_it_was_and_gains_the_users_words(bench_store):
+    bench = played(bench_store, [*dialogue(1), user(RULE), assistant("Yes."), user("Fix the footer."), *rounds(30)])
+    served = bench.context().messages
+    old = replace(bench.window.layout, words=(), requests=(), answered=0, in_full=(), budget=0, redacted=False)
+    finish(bench.state.commit(replace(bench.window, layout=old)))
+    bench.state = bench.reloaded()
+    assert bench.context().messages == served
+    bench.append(rounds(30))
+    assert f"<said>{RULE}</said>" in opening(bench)[1]
+    assert opening(bench)[2] == "Fix the footer."
 
 
 def test_speakers_are_named_and_cannot_be_forged(bench_store):
