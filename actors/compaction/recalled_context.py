@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from recentd.actors.compaction.recall import recall_block
-from recentd.actors.compaction.rounds import items_of, pack, unpack
+from recentd.actors.compaction.rounds import items_of, pack, standalone, unpack
 from recentd.actors.compaction.tokens import count_message
 from recentd.actors.compaction.window import Window
 from recentd.protocol.messages import Message, read
@@ -63,7 +63,7 @@ def with_recall(window: Window, found: Sequence[Found], name: str) -> RecalledCo
         return None
     sources = [Source(each.conversation or name, each.entry.seq) for each in quoted]
 
-    view = window.with_groups(groups[:kept] + groups[cut:]).without_thinking() if cut > kept else window
+    view = window.with_groups(groups[:kept] + standalone(groups[cut:])).without_thinking() if cut > kept else window
     messages = view.messages()
     at = view.settled_length - 1  # never between a call and its result
     while at >= 0 and read(unpack(messages[at])).role == "system":  # some APIs refuse a user message after one

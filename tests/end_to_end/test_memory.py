@@ -65,6 +65,19 @@ def test_a_full_window_makes_room_for_the_owners_past_and_a_fork_is_not_repeated
         assert chat.context(query="okapi").messages == talk
 
 
+def test_recall_adds_no_text_after_results_while_a_hosted_call_is_running(start_daemon):
+    hosted = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
+    turn = [
+        assistant([hosted, {"type": "tool_use", "id": "toolu_1", "name": "run", "input": {}}]),
+        user([{"type": "tool_result", "tool_use_id": "toolu_1", "content": "Done."}]),
+    ]
+    with Client(start_daemon().socket) as client:
+        owned(client, "first", "ann", user("A zebra."))
+        context = owned(client, "second", "ann", user("Look it up."), *turn).context(query="zebra")
+    assert "A zebra." in json.dumps(context.messages[0])
+    assert context.messages[1:] == turn
+
+
 def test_numpy_is_not_imported_without_embeddings():
     code = "import sys, recentd.actors.daemon; sys.exit('numpy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
