@@ -1,5 +1,6 @@
 """Grouping messages so that a call and its results stay or go together, and repairing broken pairs."""
 
+import functools
 import re
 from collections.abc import Collection, Iterable, Sequence
 
@@ -92,15 +93,20 @@ def same_turn(item: Item, following: Item) -> bool:
 
 
 def asks_user(call: Call) -> bool:
-    return bool(_ASKS_USER.search(call.name, 0, _MAX_NAME_CHARS))
+    return _is_asking_tool(call.name[:_MAX_NAME_CHARS])
+
+
+@functools.lru_cache(maxsize=1_024)
+def _is_asking_tool(name: str) -> bool:
+    return bool(_ASKS_USER.search(name))
 
 
 def item_of(entry: Entry, reading: Reading | None = None) -> Item:
     reading = reading or read_packed(entry.message)
-    calls = tuple(call.pairing for call in reading.calls) if reading.calls else ()
-    results = tuple(result.pairing for result in reading.results) if reading.results else ()
+    calls = tuple([call.pairing for call in reading.calls]) if reading.calls else ()
+    results = tuple([result.pairing for result in reading.results]) if reading.results else ()
     images = sum(media.kind in ("image", "thumbnail") for media in reading.media) if reading.media else 0
-    marks = count_cache_marks(unpack(entry.message)) if b"cache" in entry.message else 0
+    marks = count_cache_marks(unpack(entry.message)) if entry.message.find(b"cache") >= 0 else 0
     asks = any(map(asks_user, reading.calls)) if calls else False
     return Item(
         entry, reading.role, calls, results, reading.signed, reading.item, images, marks, reading.lasts, asks,
@@ -175,6 +181,8 @@ def _group_at(items: Sequence[Item], start: int, pending: frozenset[Pairing], mi
         after, end = last.pending, start + len(members)
         over = end < len(items) or last.items[-1].role != "assistant"
         links = [link for item in last.items for link in item.links]
+        if not (links or hosted.running):
+            break
         hosted.add(links, after, ends_turn=over and last.items[0].role == "assistant")
         if last.has_user_words or (end < len(items) and items[end].role == "user"):
             hosted.interrupt()
@@ -184,9 +192,9 @@ def _group_at(items: Sequence[Item], start: int, pending: frozenset[Pairing], mi
     if hosted.lost:
         shown = _mended(shown, hosted.lost)
     # The reasoning may have been omitted before the rest of its turn arrived.
-    if lost_reasoning := mid_turn or any(item.entry.message in OMITTED_REASONING for item in shown):
+    if lost_reasoning := mid_turn or any([item.entry.message in OMITTED_REASONING for item in shown]):
         shown = _unlinked(shown, mid_turn)
-    tokens = sum(item.entry.tokens for item in shown)
+    tokens = sum([item.entry.tokens for item in shown])
     if hosted.programmatic:
         unread = set() if hosted.lost else hosted.programmatic
         members = [replace(item, whole=not unread.isdisjoint(item.results)) for item in members]
@@ -195,14 +203,14 @@ def _group_at(items: Sequence[Item], start: int, pending: frozenset[Pairing], mi
                 tokens -= max(0, item.entry.tokens - _UNREAD_RESULT_TOKENS * len(item.results))
     return Group(
         tuple(members),
-        tuple(item.entry.message for item in shown),
+        tuple([item.entry.message for item in shown]),
         tokens,
-        sum(len(item.entry.message) for item in shown),
+        sum([len(item.entry.message) for item in shown]),
         members[0].entry.seq,
         members[-1].entry.seq,
         is_round=members[0].role == "assistant",
         thinking=_thinking(members),
-        call_shape=None if lost_reasoning or any(item.links for item in members) else last.call_shape,
+        call_shape=None if lost_reasoning or any([item.links for item in members]) else last.call_shape,
         awaited=last.awaited,
         unfinished=bool(hosted.running) or (members[-1].reasoning and not over),
         mid_turn=mid_turn,
@@ -228,8 +236,10 @@ def _round_at(items: Sequence[Item], start: int, pending: frozenset[Pairing]) ->
         ):
             closed = True
             break
-        lingering = {link.pairing for link in item.links if link.kind == "pending"} if item.links else _NONE_PENDING
-        approving |= any(link.kind == "approval" for link in item.links)
+        lingering = _NONE_PENDING
+        if item.links:
+            lingering = frozenset(link.pairing for link in item.links if link.kind == "pending")
+            approving |= any(link.kind == "approval" for link in item.links)
         for call in item.calls:
             shapes.add(call[0])
             if call in lingering:
@@ -262,7 +272,7 @@ def _round_at(items: Sequence[Item], start: int, pending: frozenset[Pairing]) ->
     # A result without a call is shown as user text, and every call must be answered before user text.
     complete = closed or orphan or spoken
     shown = members if intact and not (complete and unanswered) else _repaired(members, complete, late)
-    if answered or closed:
+    if (answered or closed) and any([item.reasoning for item in members]):
         shown = _without_last_reasoning(shown)
     one_shape = len(shapes) == 1 and not (orphan or spoken or late)
     awaited = unanswered if unanswered and not closed else None

@@ -26,7 +26,7 @@ from recentd.actors.compaction.rounds import (
 from recentd.actors.compaction.tokens import REQUEST_FRAMING
 from recentd.protocol.errors import BadRequest
 from recentd.protocol.limits import MAX_CONTEXT_BYTES
-from recentd.protocol.messages.editing import acknowledgement
+from recentd.protocol.messages.editing import acknowledgement, conversation_shape
 from recentd.protocol.messages.shapes import SHAPES_BY_NAME
 from recentd.protocol.policy import Policy, resolve_policy
 from recentd.storage.records import Entry, Layout, Memo, Settings, Stored
@@ -309,6 +309,11 @@ class Window(Struct, frozen=True, gc=False):
             window = replace(window, settings=replace(window.settings, first_user=first.entry.seq))
         if pin:
             window = window.with_pins((*window.pins, *(Pin(item.entry) for item in items)))
+
+        if self.layout.opening and not (self.layout.shape or self.settings.first_user):
+            # The opening was written before any message showed the conversation's shape.
+            shape = conversation_shape(item.entry.message for item in items if item.role != "system")
+            window = replace(window, step_due=True) if shape.name else window
 
         groups = window.groups
         reopened = groups[-1:] if items and groups and groups[-1].may_take(items[0]) else ()

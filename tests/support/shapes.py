@@ -192,18 +192,18 @@ class AnthropicHosted(Anthropic):
     """Each round starts a hosted call too. It is a program that makes the calls, or a search beside them."""
 
     def __init__(self):
-        self._ids, self._running = itertools.count(), None
+        self._ids, self.running = itertools.count(), None
 
     def reply(self, text, calls=(), thinking=None, seal=None):
         [message] = super().reply(text, calls, thinking, seal)
         blocks, at, number = message["content"], bool(thinking), next(self._ids)
-        if self._running:
-            blocks.insert(at, hosted_result(self._running))
-            self._running = None
+        if self.running:
+            blocks.insert(at, hosted_result(self.running))
+            self.running = None
         elif calls:
-            self._running = f"srvtoolu_{number}"
-            blocks.insert(at, hosted_call(self._running))
-            caller = {"caller": {"type": "code_execution_20250825", "tool_id": self._running}} if number % 2 else {}
+            self.running = f"srvtoolu_{number}"
+            blocks.insert(at, hosted_call(self.running))
+            caller = {"caller": {"type": "code_execution_20250825", "tool_id": self.running}} if number % 2 else {}
             blocks[-len(calls) :] = [block | caller for block in blocks[-len(calls) :]]
         return [message]
 

@@ -27,6 +27,8 @@ _RECOGNISING = [shape for shape in SHAPES if type(shape).recognises is not Shape
 
 def shape_of(message: Message) -> Shape:
     """The first shape that recognises the whole message, or else PLAIN."""
+    if message.get("role") and "parts" not in message and not isinstance(message.get("content"), list):
+        return PLAIN  # most messages; no shape recognises these
     for shape in _RECOGNISING:
         if shape.recognises(message):
             return shape

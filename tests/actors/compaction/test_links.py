@@ -121,6 +121,11 @@ def test_a_turn_that_the_user_interrupts_is_made_valid(contexts, turn, shown):
     assert contexts([user("Go."), *turn, user("Stop.")])[-1] == [user("Go."), *shown, user("Stop.")]
 
 
+def test_a_hosted_result_without_its_call_becomes_text(contexts):
+    [block] = contexts([user("Go."), assistant([hosted_result("s")])])[-1][-1]["content"]
+    assert block == {"type": "text", "text": f"{ORPHAN_HEADING}\n42\nreturn_code: 0"}
+
+
 def test_an_approval_may_follow_a_user_message(contexts):
     call = {
         "type": "mcp_call",

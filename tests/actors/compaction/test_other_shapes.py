@@ -8,10 +8,11 @@ import pytest
 from botocore.validate import validate_parameters
 from google.genai.types import Content
 
+from recentd.actors.conversation import memos
 from recentd.protocol.messages import read
 from recentd.protocol.messages.shape import INTERRUPTED, ORPHAN_HEADING
 from recentd.scripts.testing.validator import Validator
-from tests.support.inline_conversation import Bench
+from tests.support.inline_conversation import Bench, finish
 from tests.support.shapes import OTHER_SHAPES, Bedrock, Gemini, Ollama, text_of
 
 every_shape = pytest.mark.parametrize("shape", [shape() for shape in OTHER_SHAPES], ids=lambda s: type(s).__name__)
@@ -85,6 +86,13 @@ def test_broken_pairs_are_repaired(bench_store, shape):
     readings = [read(message) for message in accepted(shape, bench, history)]
     assert [result.text for reading in readings for result in reading.results] == ["One.", INTERRUPTED]
     assert readings[-1].text == f"{ORPHAN_HEADING}\nLate.\n"
+
+
+def test_an_opening_older_than_the_first_message_takes_its_shape(bench_store):
+    bench = Bench(bench_store)
+    finish(memos.take_summary(bench.state, "They met before.", 0))
+    bench.append([Gemini().user("Hello again.")])
+    assert [message["role"] for message in accepted(Gemini(), bench, [])] == ["user", "model", "user"]
 
 
 def test_a_result_without_an_id_pairs_by_name(bench_store):
