@@ -192,7 +192,7 @@ def _group_at(items: Sequence[Item], start: int, pending: frozenset[Pairing], mi
     if hosted.lost:
         shown = _mended(shown, hosted.lost)
     # The reasoning may have been omitted before the rest of its turn arrived.
-    if lost_reasoning := mid_turn or any([item.entry.message in OMITTED_REASONING for item in shown]):
+    if lost_reasoning := mid_turn or any(item.entry.message in OMITTED_REASONING for item in shown):
         shown = _unlinked(shown, mid_turn)
     tokens = sum([item.entry.tokens for item in shown])
     if hosted.programmatic:
@@ -210,7 +210,7 @@ def _group_at(items: Sequence[Item], start: int, pending: frozenset[Pairing], mi
         members[-1].entry.seq,
         is_round=members[0].role == "assistant",
         thinking=_thinking(members),
-        call_shape=None if lost_reasoning or any([item.links for item in members]) else last.call_shape,
+        call_shape=None if lost_reasoning or any(item.links for item in members) else last.call_shape,
         awaited=last.awaited,
         unfinished=bool(hosted.running) or (members[-1].reasoning and not over),
         mid_turn=mid_turn,
@@ -272,7 +272,7 @@ def _round_at(items: Sequence[Item], start: int, pending: frozenset[Pairing]) ->
     # A result without a call is shown as user text, and every call must be answered before user text.
     complete = closed or orphan or spoken
     shown = members if intact and not (complete and unanswered) else _repaired(members, complete, late)
-    if (answered or closed) and any([item.reasoning for item in members]):
+    if (answered or closed) and any(item.reasoning for item in members):
         shown = _without_last_reasoning(shown)
     one_shape = len(shapes) == 1 and not (orphan or spoken or late)
     awaited = unanswered if unanswered and not closed else None
