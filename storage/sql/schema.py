@@ -4,7 +4,7 @@ from hashlib import sha256
 
 # Rows that belong to a conversation have the id `conversation << 32 | n`, so they lie together and in order.
 MAX_N = (1 << 32) - 1
-RANGE_TABLES = ("messages", "displaced", "memos", "documents", "vectors")
+RANGE_TABLES = ("messages", "displaced", "memos", "documents")  # in every format
 SETTINGS, LAYOUT, BACKOFF = 1, 2, 3  # the `n` of a conversation's documents
 PUT_DOCUMENT = "INSERT INTO documents ROWS(bigint, bytea) ON CONFLICT (id) DO UPDATE SET body = excluded.body"
 

@@ -43,7 +43,7 @@ _DROP_RANGE = """
     DELETE FROM {table} WHERE id IN (SELECT t.id FROM v CROSS JOIN {table} t WHERE t.id BETWEEN v.low AND v.high)"""
 _DROP_MEMOS = _DROP_RANGE.format(table="memos")
 _ADD_MEMO = "INSERT INTO memos ROWS(bigint, bytea)"
-_ERASE_BY_RANGE = [_DROP_RANGE.format(table=table) for table in (*RANGE_TABLES, "prefixes")]
+_ERASE_BY_RANGE = [_DROP_RANGE.format(table=table) for table in (*RANGE_TABLES, "prefixes", "vectors")]
 _ERASE_BY_ID = [
     *index.ERASE_STATEMENTS,
     "DELETE FROM receipts WHERE conversation IN (ROWS(bigint))",
