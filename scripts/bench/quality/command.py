@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 from rich import box
@@ -49,7 +50,7 @@ def quality_command(
     locomo: Sequence[tuple[Path, int]],
     messages: int | None,
     quotations: Sequence[Path],
-    **options: str | None,
+    **options: Any,
 ) -> None:
     """Measure what contexts keep and what search finds.
 
