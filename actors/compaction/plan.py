@@ -19,6 +19,7 @@ _MIN_NEW_SHARE = 0.1  # of the room; fewer new tokens than this are not worth a 
 _MASKING_TARGET_SHARE = 0.75
 _MIN_READABLE_TOKENS = 60  # an unread message clipped below this says too little to be useful
 _CHARS_PER_TOKEN = 4
+_WORDS_DELAY = 1.5  # more than 1, since the user's words also put off the step at `urgent`
 
 
 class JobPlan(Struct, frozen=True):
@@ -148,7 +149,9 @@ def in_tool_turn(window: Window) -> bool:
 def _soft(window: Window) -> float:
     """The fill at which a job starts. What follows it stays at the next step, so the user's words delay it a little."""
     policy, words = window.policy, window.layout.parts.get("words", 0)
-    return policy.soft + (min(words / window.working_room, (policy.urgent - policy.soft) / 2) if words else 0)
+    if not words:
+        return policy.soft
+    return policy.soft + min(_WORDS_DELAY * words / window.working_room, (policy.urgent - policy.soft) / 2)
 
 
 def _must_step_now(window: Window) -> bool:
