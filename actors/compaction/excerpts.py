@@ -22,11 +22,11 @@ _MEDIA_LEFT_OUT = "[media left out]"
 _MIN_READABLE_TOKENS = 64
 
 
-def excerpt_of(seq: int, reading: Reading, most: int) -> Excerpt:
+def excerpt_of(seq: int, reading: Reading, most: int, *, whole: bool) -> Excerpt:
     """A user's own words, documents and media. `reading` is unfolded. The text is cut to `most` tokens."""
     parts, media_tokens = media_parts([] if reading.results else reading.media)  # those beside results may be a tool's
     text = f"{reading.name}: {reading.text}" if reading.name and reading.text else reading.text
-    excerpt = Excerpt(seq, text, parts, media_tokens, whole=not reading.results and not reading.unread)
+    excerpt = Excerpt(seq, text, parts, media_tokens, whole)
     if len(text) > most * LONGEST_TOKEN:  # too long to be worth counting
         return _clipped(excerpt, most)
     excerpt = _counted(excerpt)

@@ -28,14 +28,17 @@ def with_user_messages(layout: Layout, window: Window, leaving: Sequence[Group],
     requests = [request for request in layout.requests if request.seq > answered]
     words = [*layout.words, *quotes_of(request for request in layout.requests if request.seq <= answered)]
 
+    clipped = {entry.seq for entry in layout.clips}
     for seq, reading, is_request in _said_by_user(leaving):
+        whole = is_request and seq not in clipped and not (reading.results or reading.unread)
         if seq == window.settings.first_user and is_request and window.policy.keep_first_user:
-            task = next(iter(fitted_excerpts([excerpt_of(seq, reading, most)], most)), None)
+            task = next(iter(fitted_excerpts([excerpt_of(seq, reading, most, whole=whole)], most)), None)
             continue
-        whole = not (reading.media or reading.results or reading.unread) and is_request
-        quote = quote_of(seq, reading.name, reading.text, most_words, whole=whole) if reading.text.strip() else None
+        quote = None
+        if reading.text.strip():
+            quote = quote_of(seq, reading.name, reading.text, most_words, whole=whole and not reading.media)
         if is_request and seq > answered:
-            requests.append(replace(excerpt_of(seq, reading, most), quote=quote))
+            requests.append(replace(excerpt_of(seq, reading, most, whole=whole), quote=quote))
         elif quote:
             words.append(quote)
 
