@@ -120,11 +120,11 @@ def test_the_ledger_follows_a_rewind(chat):
 
 @pytest.fixture
 def forgotten(chat):
-    """A conversation whose window no longer holds a fact."""
+    """A conversation whose window no longer holds a fact. The opening would keep it if the user had said it."""
     chat.configure(budget=1_000)
-    chat.append(user("Hello"), assistant("Hi"))
-    chat.append(user("My parrot is called Biscuit.", name="guest"), times=["2025-05-08T10:00:00Z"])
-    chat.append(small_talk(201)[1:])
+    chat.append(user("Hello"))
+    chat.append(assistant("My parrot is called Biscuit.", name="guest"), times=["2025-05-08T10:00:00Z"])
+    chat.append(small_talk(201))
     chat.compact(summary="They chatted.")
     return chat
 
