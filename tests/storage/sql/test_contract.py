@@ -18,6 +18,7 @@ from recentd.storage.records import (
     Receipt,
     Settings,
     Stored,
+    Tally,
 )
 from tests.support.writes import ALL, TIME, change, commit, create, entries, entry, history, job
 
@@ -45,7 +46,7 @@ def test_everything_stored_is_there_after_a_restart(opener, url):
 
     store = opener(url)
     assert store.load("c") == Stored(
-        head, 4, 100.0, True, settings, layout, memo(2), [entry(1), *entries(3, 4)], backoff
+        head, 4, 100.0, True, settings, layout, memo(2), [entry(1), *entries(3, 4)], backoff, Tally(18, 4)
     )
     assert store.breaker_state() == BreakerState(3, 1.5, 2.5, "429")
     store.commit([BackoffNote(head.id, None), BreakerNote(BreakerState())])
