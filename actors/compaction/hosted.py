@@ -1,6 +1,6 @@
 """Following the calls that the provider runs itself, whose results can come several rounds later."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 
 from recentd.protocol.messages.reading import Link, Pairing
 
@@ -11,16 +11,16 @@ class HostedCalls:
     def __init__(self) -> None:
         self.running: set[Pairing] = set()
         self.lost: set[Pairing] = set()  # calls that will get no result, and calls that are named but absent
-        self.programmatic: set[Pairing] = set()  # the calls that hosted programs made
+        self.programmatic: dict[Pairing, Pairing] = {}  # the calls that hosted programs made, and each one's program
 
-    def add(self, links: Iterable[Link], pending: Collection[Pairing], *, ends_turn: bool) -> None:
+    def add(self, links: Sequence[Link], pending: Collection[Pairing], *, ends_turn: bool) -> None:
         """A whole turn of the model that goes on with none of the running calls has abandoned them."""
         earlier, continued = set(self.running), False
-        for kind, call in links:
+        for at, (kind, call) in enumerate(links):
             if kind == "starts":
                 self.running.add(call)
             elif kind == "programmatic":
-                self.programmatic.add(call)
+                self.programmatic[call] = links[at - 1].pairing  # the link before it names the program
             elif kind in ("ends", "names"):
                 continued |= call in earlier
                 if call not in self.running and call not in pending:

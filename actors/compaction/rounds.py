@@ -196,7 +196,7 @@ def _group_at(items: Sequence[Item], start: int, pending: frozenset[Pairing], mi
         shown = _unlinked(shown, mid_turn)
     tokens = sum([item.entry.tokens for item in shown])
     if hosted.programmatic:
-        unread = set() if hosted.lost else hosted.programmatic
+        unread = {call for call, program in hosted.programmatic.items() if program not in hosted.lost}
         members = [replace(item, whole=not unread.isdisjoint(item.results)) for item in members]
         for item in shown:
             if item.role == "tool" and unread.issuperset(item.results):

@@ -121,6 +121,13 @@ def test_a_turn_that_the_user_interrupts_is_made_valid(contexts, turn, shown):
     assert contexts([user("Go."), *turn, user("Stop.")])[-1] == [user("Go."), *shown, user("Stop.")]
 
 
+def test_a_repair_beside_a_program_leaves_its_result_whole(contexts):
+    call = USE | {"caller": {"type": "code_execution_20250825", "tool_id": "s"}}
+    result = Anthropic().results([("a", ROWS)])
+    turn = assistant([hosted_result("unknown"), hosted_call("s"), call])
+    assert contexts([user("Go."), turn, *result], 600)[-1][-1:] == result
+
+
 def test_a_hosted_result_without_its_call_becomes_text(contexts):
     [block] = contexts([user("Go."), assistant([hosted_result("s")])])[-1][-1]["content"]
     assert block == {"type": "text", "text": f"{ORPHAN_HEADING}\n42\nreturn_code: 0"}
