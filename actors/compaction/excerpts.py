@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from recentd.actors.compaction.clipping import fair_share
-from recentd.actors.compaction.quoting import clipped_text, line_tokens, quoted
+from recentd.actors.compaction.quoting import MIN_CLIP_TOKENS, clipped_text, line_tokens, quoted
 from recentd.actors.compaction.rounds import pack
 from recentd.actors.compaction.tokens import LONGEST_TOKEN, MESSAGE_FRAMING, count_message
 from recentd.protocol.limits import MIB
@@ -47,9 +47,10 @@ def fitted_excerpts(excerpts: Sequence[Excerpt], most: int) -> tuple[Excerpt, ..
     if excerpt_tokens(excerpts) <= most:
         return tuple(excerpts)
     chosen, spare = [], most
+    readable = min(_MIN_READABLE_TOKENS, max(most // 2, MIN_CLIP_TOKENS))
     for excerpt in (excerpts[-1], *excerpts[:-1][:1], *reversed(excerpts[1:-1])):
-        least = min(excerpt.tokens, _MIN_READABLE_TOKENS, most // 2) + excerpt.media_tokens
-        if least <= spare:
+        least = min(excerpt.tokens, readable) + excerpt.media_tokens
+        if least <= spare or excerpt is excerpts[-1]:
             chosen.append(excerpt)
             spare -= least
     share = fair_share([each.tokens for each in chosen], most - sum([each.media_tokens for each in chosen]))
