@@ -2,7 +2,7 @@
 
 import itertools
 
-from tests.support.shapes import SHAPES, Anthropic, system
+from tests.support.shapes import OTHER_SHAPES, SHAPES, ResponsesAsync, system
 
 BUDGETS = (128, 300, 600, 1_000, 1_000, 2_000, 5_000)
 _POLICY_CHOICES = [
@@ -37,6 +37,8 @@ class Author:
     def __init__(self, chance, marked_text):
         self._chance, self._marked_text = chance, marked_text
         self._shapes = [shape() for shape in chance.sample(SHAPES, chance.choice((1, 1, 1, len(SHAPES))))]
+        if chance.random() < 0.4:
+            self._shapes = [chance.choice([*OTHER_SHAPES, ResponsesAsync])()]
         usual = {
             self._exchange: 6, self._user: 2, self._reply: 2, self._round: 4, self._calls: 1, self._results: 1,
             self._system: 0.5,
@@ -77,7 +79,7 @@ class Author:
         """Of the last calls, however much was said since; or of no call at all."""
         ids, self._unanswered = self._unanswered[:count] or ["call_unknown"], self._unanswered[count:]
         results = [(id, self._text()) for id in ids]
-        if isinstance(shape, Anthropic):  # they make one message, which has one mark
+        if len(shape.results(results)) == 1:  # they make one message, which has one mark
             results[1:] = [(id, text.partition(" ")[2]) for id, text in results[1:]]
         return shape.results(results, image=self._chance.random() < 0.05)
 
