@@ -13,6 +13,7 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
+from recentd.actors.fitting.branches import has_branches, redact_with_branches
 from recentd.actors.fitting.fitter import Fitter
 from recentd.actors.runtime import threads
 from recentd.actors.runtime.calls import Call
@@ -43,6 +44,8 @@ class Router:
     def try_submit(self, call: Call) -> bool:
         """Like `submit`, but where that would have to wait, this does nothing and returns False."""
         request = call.request
+        if isinstance(request, requests.Redact) and has_branches(request):
+            return False
         if isinstance(request, requests.ConversationRequest):
             return self._supervisor.try_deliver(request.conversation, call)
         if isinstance(request, requests.Status) and request.conversation is None:
@@ -63,6 +66,8 @@ class Router:
                 await self._supervisor.deliver(name, Call(request, call.size, partial(self._with_daemon_status, call)))
             case requests.Search(conversation=str(name)):
                 await self._supervisor.deliver(name, call)
+            case requests.Redact() if has_branches(request):
+                await _answer(call, redact_with_branches(self._store, self.ask, request))
             case requests.ConversationRequest():
                 await self._supervisor.deliver(request.conversation, call)
             case _:

@@ -24,6 +24,7 @@ class History(Struct, frozen=True, kw_only=True):
     model: str
     fixed: Sequence[Raw]  # what is sent beside the messages: system blocks, instructions, tools
     messages: Sequence[Raw]  # with any leading system messages
+    output_limit: int = 0  # the most that the reply may take, if the request says
 
 
 class Fitted(Struct, frozen=True, kw_only=True):

@@ -192,6 +192,7 @@ class ConversationStatus(Struct):
     failures: int
     dead_letter: bool
     system: list[Any] | None = None  # what `system` has put in the place of another number of stored messages
+    redactions: list[str] = []  # a salted hash of each redacted text
 
 
 class StatusResult(Struct):

@@ -79,7 +79,9 @@ class System(ConversationRequest, kw_only=True):
 
 
 class Redact(ConversationRequest, kw_only=True):
-    text: Annotated[str, Meta(max_length=limits.MAX_REDACTED_CHARS)]
+    text: Annotated[str, Meta(max_length=limits.MAX_REDACTED_CHARS)] = ""
+    # In place of `text`: the `redactions` of another store's status. They apply to what is sent from now on.
+    hashes: Annotated[list[Key], Meta(max_length=limits.MAX_REDACTIONS)] = []
 
 
 class History(ConversationRequest, kw_only=True):

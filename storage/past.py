@@ -6,7 +6,6 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.msgpack import decode, encode
 
-from recentd.protocol.replies import Source
 from recentd.storage.records import Entry, Layout
 
 
@@ -24,7 +23,7 @@ class PastPrompt(Struct, frozen=True, tag=2):
 
 
 class PastRecall(Struct, frozen=True, tag=3):
-    sources: list[Source]
+    sources: list[tuple[int, int]]  # conversation and seq. A name would outlive its conversation
 
 
 Part = PastLayout | PastPrompt | PastRecall

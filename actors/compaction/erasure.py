@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
 
@@ -9,6 +10,7 @@ from recentd.actors.compaction.identifiers import find_identifiers
 from recentd.actors.compaction.intake import json_message
 from recentd.actors.compaction.rounds import pack
 from recentd.protocol.errors import BadRequest, TooLarge
+from recentd.protocol.limits import MAX_REDACTED_CHARS
 from recentd.protocol.messages.replacing import with_texts_replaced
 from recentd.storage.records import Redaction
 
@@ -17,6 +19,7 @@ MIN_CHARS = 3
 _ANCHOR_CHARS = 2
 _MIN_FRAGMENT_CHARS = 4  # beside a clip
 _RUN_CHARS = 24  # anywhere: a shorter run may be shared by chance
+_EXPORTED = re.compile(r"((?:[0-9a-f]{2}){2,8})\.([0-9]{1,5})\.([0-9a-f]{32})\.([0-9a-f]{32})")
 _CLIP = re.compile(r"(\s?\[…[^\]]{0,80}\]\s?|…)")  # what stands where a long text was cut
 
 
@@ -28,6 +31,17 @@ def redaction_of(text: str, salt: bytes) -> Redaction:
 
 def is_known(text: str, redactions: Sequence[Redaction]) -> bool:
     return any(_digest(text, each.salt) == each.digest for each in redactions)
+
+
+def exported(redaction: Redaction) -> str:
+    return f"{redaction.anchor.encode().hex()}.{redaction.length}.{redaction.salt.hex()}.{redaction.digest.hex()}"
+
+
+def imported(text: str) -> Redaction:
+    with suppress(UnicodeError):
+        if (match := _EXPORTED.fullmatch(text)) and MIN_CHARS <= (length := int(match[2])) <= MAX_REDACTED_CHARS:
+            return Redaction(bytes.fromhex(match[1]).decode(), length, bytes.fromhex(match[3]), bytes.fromhex(match[4]))
+    raise BadRequest("`hashes` takes the `redactions` of a status as they are")
 
 
 def erased(text: str, redactions: Sequence[Redaction]) -> str:
@@ -69,11 +83,13 @@ class Fragments:
 
     def __init__(self, text: str) -> None:
         self._text = text
+        # A digest puts a text on one line, and a quotation may indent it.
+        self._respaced = re.compile(r"\s+".join(map(re.escape, text.split())))
         self._identifiers = sorted(find_identifiers(text), key=len, reverse=True)
         self._runs = {text[at : at + _RUN_CHARS] for at in range(len(text) - _RUN_CHARS + 1)}
 
     def removed(self, derived: str) -> str:
-        derived = self._without_clipped_ends(self._without_runs(derived.replace(self._text, PLACEHOLDER)))
+        derived = self._without_clipped_ends(self._without_runs(self._respaced.sub(PLACEHOLDER, derived)))
         for identifier in self._identifiers:
             derived = derived.replace(identifier, PLACEHOLDER)
         return derived

@@ -16,7 +16,7 @@ from recentd.actors.conversation.memos import present_memo, take_summary
 from recentd.actors.conversation.parked import ParkedCalls
 from recentd.actors.conversation.past import context_at
 from recentd.actors.conversation.prompt import replace_system
-from recentd.actors.conversation.redact import redact
+from recentd.actors.conversation.redact import redact, take_hashes
 from recentd.actors.conversation.services import Services
 from recentd.actors.conversation.state import ConversationState
 from recentd.actors.conversation.sync import sync
@@ -177,7 +177,7 @@ class Conversation:
 
     async def _context(self, request: queries.ContextRequest) -> object:
         if isinstance(request, Fit):
-            return await fit.context(self._state, self._services.indexer, request)
+            return await fit.context(self._state, self._services.store, self._services.indexer, request)
         return await queries.context(self._state, self._services.indexer, request)
 
     async def _context_at(self, request: requests.Context, at: int) -> object:
@@ -189,6 +189,8 @@ class Conversation:
         )
 
     async def _redact(self, request: requests.Redact) -> replies.Redacted:
+        if request.hashes:
+            return await take_hashes(self._state, request)
         result = await redact(self._state, self._services.store, self._services.default_policy, request.text)
         self._compression.forget_partial_summaries()
         return result

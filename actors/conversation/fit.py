@@ -60,10 +60,15 @@ async def store_history(
             entries=[item.entry for item in items],
             prefix_hashes=request.hashes[shared:],
         )
+    request.match = state.head.version, len(request.hashes)
     return None
 
 
-async def context(state: ConversationState, indexer: Indexer, request: Fit) -> FitResult:
+async def context(state: ConversationState, store: Store, indexer: Indexer, request: Fit) -> Diverged | FitResult:
+    """While the caller waited for a summary, another may have continued the conversation in its own way."""
+    shared = await _shared_length(state, store, request)
+    if not shared == state.window.last == len(request.hashes):
+        return Diverged(shared)
     result = await queries.context(state, indexer, request)
     window = state.window
     changed = window.layout.start or window.layout.clips or window.settings.thinking_from or window.settings.redactions

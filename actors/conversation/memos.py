@@ -1,5 +1,7 @@
 """Taking a memo that a caller brings, or one that replaces the present memo."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from recentd.actors.compaction import plan
@@ -8,7 +10,7 @@ from recentd.actors.compaction.step import stepped
 from recentd.actors.compaction.tokens import count_up_to
 from recentd.actors.compaction.window import MIN_ROOM, Window
 from recentd.actors.conversation.state import ConversationState
-from recentd.actors.runtime import clock
+from recentd.actors.runtime import clock, threads
 from recentd.protocol.errors import BadRequest, NotFound, TooLarge
 from recentd.protocol.limits import MAX_MEMO_CHARS
 from recentd.storage.records import Memo
@@ -28,7 +30,8 @@ async def take_summary(state: ConversationState, summary: str, covered: int | No
         raise NotFound(f"`covered` is {covered}, but the last message is {window.last}")
     if len(summary) > MAX_MEMO_CHARS:
         raise TooLarge(f"`summary` is past the limit of {MAX_MEMO_CHARS:,} characters")
-    memo = Memo(covered, erased(summary, window.settings.redactions), clock.now())
+    summary = await threads.compute(len(summary), partial(erased, summary, window.settings.redactions))
+    memo = Memo(covered, summary, clock.now())
     window = replace(window, memo=memo)
     if covered < window.layout.covered:
         window = await state.rebuilt(window)

@@ -1,5 +1,6 @@
 """`context` with `at`. Contexts are not stored: a layout or a prompt is, once, when another takes its place."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from msgspec import Raw
@@ -10,7 +11,7 @@ from recentd.actors.compaction.window import Window
 from recentd.actors.conversation.loading import as_of
 from recentd.actors.runtime import threads
 from recentd.protocol.errors import NotFound
-from recentd.protocol.replies import ContextResult, Standing
+from recentd.protocol.replies import ContextResult, Source, Standing
 from recentd.storage.past import Past, PastLayout, PastPrompt, PastRecall
 from recentd.storage.records import Calibration, Head, Layout, Settings, Tally
 from recentd.storage.store import Store
@@ -32,6 +33,20 @@ def replaced_parts(before: Window, after: Window, tally: Tally, through: int) ->
         parts.append(Past(tally.prompt_since, through, PastPrompt(before.prompt)))
         tally = replace(tally, prompt_since=since)
     return [past for past in parts if max(past.since, 1) <= past.through], tally
+
+
+async def past_recall(store: Store, head: Head, sources: Sequence[Source]) -> PastRecall:
+    ids = {head.name: head.id}
+    if others := {source.conversation for source in sources} - {head.name}:
+        ids |= await threads.read(lambda: {other.name: other.id for other in map(store.head, others) if other})
+    return PastRecall([(ids[source.conversation], source.seq) for source in sources if source.conversation in ids])
+
+
+def _sources(store: Store, recall: PastRecall) -> list[Source]:
+    """Without those of conversations that have been deleted."""
+    ids = {conversation for conversation, _ in recall.sources}
+    names = {head.id: head.name for conversation in ids for head in store.heads(conversation - 1, 1)}
+    return [Source(names[conversation], seq) for conversation, seq in recall.sources if conversation in names]
 
 
 async def context_at(
@@ -69,7 +84,7 @@ def _context_at(store: Store, head: Head, window: Window, tally: Tally, at: int,
         then.degraded and not local,
         at,
         cursor="",
-        recalled=recall.sources if recall else [],
+        recalled=_sources(store, recall) if recall else [],
         standing=Standing(then.start, max(past.layout.covered, 0), sorted(clips), [s for s in past.kept if s <= at]),
     )
 

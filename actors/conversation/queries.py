@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from recentd.actors.compaction import recalled_context
 from recentd.actors.compaction.backoff import is_dead_letter
+from recentd.actors.compaction.erasure import exported
 from recentd.actors.compaction.tokens import REQUEST_FRAMING
 from recentd.actors.compaction.window import MIN_ROOM, Window
 from recentd.actors.conversation.compression import CompressionStatus
@@ -153,4 +154,5 @@ def status(state: ConversationState, compression: CompressionStatus) -> replies.
         failures=compression.backoff.failures if compression.backoff else 0,
         dead_letter=is_dead_letter(compression.backoff),
         system=None if window.settings.prompt is None else [Raw(entry.message) for entry in window.prompt],
+        redactions=list(map(exported, window.settings.redactions)),
     )

@@ -1,25 +1,26 @@
 """`redact`: replacing a text in all that a conversation has stored, in one commit."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import cast
 
 from msgspec.structs import replace
 
-from recentd.actors.compaction.erasure import PLACEHOLDER, Fragments, is_known, redaction_of, replaced
+from recentd.actors.compaction.erasure import PLACEHOLDER, Fragments, imported, is_known, redaction_of, replaced
 from recentd.actors.compaction.rounds import standing_in, unpack
 from recentd.actors.compaction.window import Window, restored
 from recentd.actors.conversation.loading import as_of, rebuilt
 from recentd.actors.conversation.state import ConversationState, new_generation
 from recentd.actors.runtime import threads
-from recentd.protocol.errors import NotFound, TooLarge
+from recentd.protocol.errors import BadRequest, NotFound, TooLarge
 from recentd.protocol.limits import MAX_REDACTIONS, MIB
 from recentd.protocol.policy import Policy
 from recentd.protocol.replies import Redacted
+from recentd.protocol.requests import MAX_SEQ, Redact
 from recentd.storage.changes import Rewrite
 from recentd.storage.past import Part, Past, PastLayout, PastPrompt
-from recentd.storage.records import Entry, Head, Memo, Stored
+from recentd.storage.records import Entry, Head, Memo, Redaction, Stored
 from recentd.storage.store import Store
 
 _PAGE = 100
@@ -32,9 +33,7 @@ async def redact(state: ConversationState, store: Store, default: Policy, text: 
         raise NotFound("there is no such conversation")
     redactions = window.settings.redactions
     if not is_known(text, redactions):
-        if len(redactions) >= MAX_REDACTIONS:
-            raise TooLarge(f"past the limit of {MAX_REDACTIONS} redacted texts in a conversation")
-        redactions = (*redactions, redaction)
+        redactions = _joined(redactions, [redaction])
     # A new generation makes any job in flight moot, here or in another daemon, and voids cursors.
     window = replace(window, settings=replace(window.settings, generation=new_generation(), redactions=redactions))
     redactor = _Redactor(store, state.head, text)
@@ -42,6 +41,39 @@ async def redact(state: ConversationState, store: Store, default: Policy, text: 
     await state.commit(window, rewrite=rewrite, redact=redactor.past)
     await state.write_file()
     return Redacted(redactor.count)
+
+
+async def take_hashes(state: ConversationState, request: Redact) -> Redacted:
+    """How an import brings back the redactions of a conversation, whose messages are free of the texts already."""
+    if request.text:
+        raise BadRequest("give either `text` or `hashes`")
+    settings = state.window.settings
+    redactions = _joined(settings.redactions, map(imported, request.hashes))
+    if redactions != settings.redactions:
+        await state.commit(replace(state.window, settings=replace(settings, redactions=redactions)))
+    return Redacted(0)
+
+
+def _joined(known: Iterable[Redaction], more: Iterable[Redaction]) -> tuple[Redaction, ...]:
+    redactions = tuple(dict.fromkeys((*known, *more)))
+    if len(redactions) > MAX_REDACTIONS:
+        raise TooLarge(f"past the limit of {MAX_REDACTIONS} redacted texts in a conversation")
+    return redactions
+
+
+def all_messages(store: Store, conversation: int) -> Iterator[Entry]:
+    first = 1
+    while page := store.entries(conversation, first, MAX_SEQ, max_bytes=MIB):
+        yield from page
+        first = page[-1].seq + 1
+
+
+def all_displaced(store: Store, conversation: int) -> Iterator[Entry]:
+    read, more = 0, True
+    while more:
+        page, more = store.displaced(conversation, read, _PAGE, max_bytes=MIB)
+        yield from page
+        read += len(page)
 
 
 class _Redactor:
@@ -57,9 +89,11 @@ class _Redactor:
         store, conversation = self._store, self._head.id
         with as_of(store, self._head):
             rewrite = Rewrite(
-                messages=[new for old in self._messages(window.last) if (new := self._entry(old)) is not old],
+                messages=[new for old in all_messages(store, conversation) if (new := self._entry(old)) is not old],
                 displaced=[
-                    (n, new) for n, old in enumerate(self._displaced(), 1) if (new := self._entry(old)) is not old
+                    (n, new)
+                    for n, old in enumerate(all_displaced(store, conversation), 1)
+                    if (new := self._entry(old)) is not old
                 ],
                 memos=[memo for old in self._memos() if (memo := self._memo(old)) != old],
                 past=[past for old in store.all_past(conversation) if (past := self.past(old)) != old],
@@ -121,19 +155,6 @@ class _Redactor:
             layout = replace(layout, leading=cleaned(layout.leading), standing=cleaned(layout.standing))
             return replace(part, layout=replace(layout, opening=opening, clips=cleaned(layout.clips)))
         return part
-
-    def _messages(self, last: int) -> Iterator[Entry]:
-        first = 1
-        while first <= last and (page := self._store.entries(self._head.id, first, last, max_bytes=MIB)):
-            yield from page
-            first = page[-1].seq + 1
-
-    def _displaced(self) -> Iterator[Entry]:
-        read, more = 0, True
-        while more:
-            page, more = self._store.displaced(self._head.id, read, _PAGE, max_bytes=MIB)
-            yield from page
-            read += len(page)
 
     def _memos(self) -> Iterator[Memo]:
         after = -1

@@ -20,13 +20,13 @@ from recentd.actors.conversation.loading import (
     regained_room,
     truncated,
 )
-from recentd.actors.conversation.past import replaced_parts
+from recentd.actors.conversation.past import past_recall, replaced_parts
 from recentd.actors.conversation.services import Services
 from recentd.actors.runtime import clock, threads
 from recentd.protocol.errors import StorageFailed, Unavailable
 from recentd.protocol.replies import JobRecord, Source, Usage
 from recentd.storage.changes import Change, Check, Erase, Rewrite, Write
-from recentd.storage.past import Past, PastRecall
+from recentd.storage.past import Past
 from recentd.storage.records import ConversationBackoff, Entry, Head, Memo, Receipt, Settings, Tally
 
 T = TypeVar("T")
@@ -284,7 +284,7 @@ class ConversationState:
         wanted = _wanted_job(window)
         past, tally = await self._past_and_tally(window, edits)
         if recalled:
-            past.append(Past(window.last, window.last, PastRecall(list(recalled))))
+            past.append(Past(window.last, window.last, await past_recall(self._services.store, self._head, recalled)))
         owner = window.policy.owner
         change = Change(
             head=self._head,

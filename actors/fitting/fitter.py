@@ -11,19 +11,16 @@ from msgspec import Raw
 
 from recentd.actors.compaction.rounds import unpack
 from recentd.actors.fitting.caches import ByContent, Recent
-from recentd.actors.fitting.identity import Identity, fingerprint, identify
-from recentd.actors.fitting.parsing import Parsed, Parser
-from recentd.actors.runtime import clock, threads
+from recentd.actors.fitting.ceilings import Ceilings
+from recentd.actors.fitting.identity import Identity, branch_name, fingerprint, identify
+from recentd.actors.fitting.parsing import Parsed, Parser, erased_json
+from recentd.actors.runtime import threads
 from recentd.protocol.errors import Conflict, NotFound
 from recentd.protocol.gateway import Caller, Diverged, Fit, FitResult, Fitted, History, Report
 from recentd.protocol.messages.editing import without_cache_marks
-from recentd.protocol.policy import MIN_BUDGET
 from recentd.protocol.requests import Fork
 from recentd.storage.store import Store
 
-_SHRINK = 0.7  # of a request that the provider found too long
-_CEILING_SECONDS = 3_600.0
-_MIN_CEILING_RATIO = 1.1  # to the prompt and tools: a lower ceiling was learnt from another kind of request
 _REMEMBERED = 10_000
 _BRANCH_TRIES = 4
 _CACHED_SPEED_UP = 16  # most of a request was seen before, and costs only its hash
@@ -37,17 +34,14 @@ class Fitter:
         self._parser = Parser()
         self._stored_fingerprint = ByContent(lambda packed: fingerprint(unpack(packed)))
         self._reports: Recent[str, Report] = Recent(_REMEMBERED)  # each waits for its conversation's next request
-        self._ceilings: Recent[tuple[str, str], tuple[int, float]] = Recent(_REMEMBERED)  # by scope and model
+        self._ceilings = Ceilings()
 
     async def fit(self, caller: Caller, history: History) -> Fitted:
         """Raises RecentdError if the request cannot be read, stored or fitted."""
-        self._secret = self._secret or await threads.read(self._store.secret)
-        identity = identify(caller, self._secret)
+        identity = await self._identify(caller)
         size = sum(map(len, history.messages)) + sum(map(len, history.fixed))
         parsed = await threads.compute(size // _CACHED_SPEED_UP, partial(self._parser.parse, identity, history))
-        ceiling, until = self._ceilings.get((identity.scope, history.model)) or (0, 0.0)
-        holds = clock.now() < until and ceiling > _MIN_CEILING_RATIO * parsed.overhead
-        budget = min(caller.budget, ceiling) if holds else caller.budget
+        budget = self._ceilings.lowered(caller.budget, identity.scope, history, parsed.overhead)
         name, result = await self._continue(identity, parsed, budget, named=bool(caller.conversation))
         context, messages = result.context, None
         if not result.is_history:
@@ -55,25 +49,39 @@ class Fitter:
         conversation = name if result.stored else None
         return Fitted(messages=messages, conversation=conversation, sent=context.tokens, received=context.whole_tokens)
 
+    async def without_redacted(self, caller: Caller, history: History) -> list[Raw] | None:
+        """For a request that goes on unfitted: all its messages, if a redacted text had to be taken out of any."""
+        identity, store = await self._identify(caller), self._store
+        size = sum(map(len, history.messages))
+        hashes = await threads.compute(size, partial(self._parser.readable_hashes, identity, history))
+        match = await threads.read(partial(store.longest_match, hashes, identity.name))
+        stored = await threads.read(partial(store.load, match.head.name if match else identity.name))
+        if not (stored and (redactions := stored.settings.redactions)):
+            return None
+        messages = await threads.compute(size, lambda: [erased_json(raw, redactions) for raw in history.messages])
+        return None if messages == list(history.messages) else messages
+
     def note_usage(self, fitted: Fitted, input_tokens: int) -> None:
         """The provider's count for the request, cached tokens included."""
         if fitted.conversation:
             self._reports.put(fitted.conversation, Report(input_tokens, fitted.sent))
 
     def note_too_long(self, caller: Caller, history: History, fitted: Fitted) -> None:
-        """The provider refused the request as too long. For an hour, the like of it are fitted smaller."""
-        scope = identify(caller, self._secret).scope
-        ceiling = max(MIN_BUDGET, int(fitted.sent * _SHRINK))
-        self._ceilings.put((scope, history.model), (ceiling, clock.now() + _CEILING_SECONDS))
+        """The provider refused the request as too long."""
+        self._ceilings.note(identify(caller, self._secret).scope, history, fitted.sent)
+
+    async def _identify(self, caller: Caller) -> Identity:
+        self._secret = self._secret or await threads.read(self._store.secret)
+        return identify(caller, self._secret)
 
     async def _continue(self, identity: Identity, parsed: Parsed, budget: int, *, named: bool) -> tuple[str, FitResult]:
         optional = not (named or parsed.has_reply)
-        # Named by its content, so that identical requests at the same moment make one conversation.
-        own_name = identity.branch_name(parsed.hashes[-1])
         match = (
             None if optional else await threads.read(partial(self._store.longest_match, parsed.hashes, identity.name))
         )
-        name = match.head.name if match else identity.name if named else own_name
+        # New names come from the content, so that identical requests at the same moment make one conversation.
+        content = parsed.hashes[-1]
+        name = match.head.name if match else identity.name if named else branch_name(identity.name, content)
         for _ in range(_BRANCH_TRIES):
             request = Fit(
                 conversation=name,
@@ -91,7 +99,8 @@ class Fitter:
             if isinstance(result, FitResult):
                 return name, result
             assert isinstance(result, Diverged)
-            branch = own_name if name != own_name else identity.branch_name(secrets.token_bytes(8))
+            if (branch := branch_name(name, content)) == name:
+                branch = branch_name(name, secrets.token_bytes(8))
             if result.shared is not None:
                 with suppress(Conflict, NotFound):  # someone got in between; the next `Fit` compares again
                     await self._ask(Fork(conversation=name, to=branch, seq=result.shared), 0)

@@ -4,6 +4,7 @@ Each prefix of a history has a hash, chained from a seed that holds the caller's
 caller and the same messages, and nothing else is ever compared.
 """
 
+import re
 from collections.abc import Iterable
 from hashlib import blake2b
 
@@ -18,6 +19,7 @@ from recentd.protocol.messages.editing import comparable
 SINGLE_USER = "local"
 _HASH_BYTES = 16
 _MAX_HEADER_CHARS = 200
+_NAME = re.compile(r"(gw/[^/]+/.+?)(~[0-9a-f]{12})?")
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -27,9 +29,6 @@ class Identity:
     name: str  # of a named conversation; others add a suffix to it
     owner: str | None
     seed: bytes
-
-    def branch_name(self, suffix: bytes) -> str:
-        return f"{self.name}~{suffix[:6].hex()}"
 
 
 def identify(caller: Caller, secret: bytes) -> Identity:
@@ -44,6 +43,20 @@ def identify(caller: Caller, secret: bytes) -> Identity:
     seed = blake2b(_canonical([scope, caller.conversation, session, caller.owner]), key=secret).digest()
     owner = scope + caller.owner if caller.owner else None
     return Identity(scope, scope + (caller.conversation or ""), owner, seed)
+
+
+def trunk_of(name: str) -> str | None:
+    """The name that a conversation of the gateway and all its branches start with. None for any other conversation."""
+    match = _NAME.fullmatch(name)
+    return match[1] if match else None
+
+
+def branch_name(name: str, suffix: bytes) -> str:
+    return f"{trunk_of(name) or name}~{suffix[:6].hex()}"
+
+
+def is_unnamed(name: str) -> bool:
+    return name.split("/", 2)[2].startswith("~")
 
 
 def fingerprint(message: Message) -> bytes:

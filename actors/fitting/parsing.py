@@ -2,23 +2,31 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import dropwhile
+from typing import Any
 
 import attrs
 import msgspec
 from msgspec import Raw
 
+from recentd.actors.compaction.erasure import erased
 from recentd.actors.compaction.intake import json_message
 from recentd.actors.compaction.tokens import count, count_message
 from recentd.actors.fitting.caches import ByContent, Recent
 from recentd.actors.fitting.identity import Identity, fingerprint, prefix_hashes
 from recentd.protocol import limits
 from recentd.protocol.client.packing import pack_messages
-from recentd.protocol.errors import BadRequest
+from recentd.protocol.errors import BadRequest, TooLarge
 from recentd.protocol.gateway import History
 from recentd.protocol.messages import read, read_packed
 from recentd.protocol.messages.reading import Role
+from recentd.protocol.messages.replacing import with_texts_replaced
+from recentd.storage.records import Redaction
 
 _KNOWN_HISTORIES = 256
+_MAX_KNOWN_MESSAGES = 4_000  # of each, at 120 bytes a message
 _UNSETTLED_MESSAGES = 6  # cache marks and reminders move among the last few
 
 
@@ -68,7 +76,7 @@ class Parser:
             known.hashes[-1] if known.hashes else identity.seed, (each for _, each in new)
         )
         if len(new) > 4 * _UNSETTLED_MESSAGES:
-            end = -_UNSETTLED_MESSAGES
+            end = min(len(messages) - _UNSETTLED_MESSAGES, _MAX_KNOWN_MESSAGES)
             self._prefixes.put(key, _Prefix(_checksum(messages[:end]), roles[:end], fingerprints[:end], hashes[:end]))
 
         query = None
@@ -78,13 +86,28 @@ class Parser:
         overhead = sum(map(self._fixed_tokens, (*history.fixed, *system)))
         return Parsed(system, messages, fingerprints, hashes, overhead, "assistant" in roles, query)
 
+    def readable_hashes(self, identity: Identity, history: History) -> list[bytes]:
+        """`Parsed.hashes`, up to the first message that cannot be read."""
+        read: list[tuple[Role, bytes]] = []
+        with suppress(BadRequest, TooLarge):
+            for raw in history.messages:
+                read.append(self._seen(raw))
+        return prefix_hashes(identity.seed, (each for _, each in dropwhile(lambda pair: pair[0] == "system", read)))
+
+
+def erased_json(raw: Raw, redactions: Sequence[Redaction]) -> Raw:
+    """The very same object if it holds no redacted text."""
+    message = _loaded(bytes(raw))
+    changed = with_texts_replaced(message, partial(erased, redactions=redactions))
+    return raw if changed == message else Raw(json.dumps(changed).encode())
+
 
 def packed(data: bytes) -> bytes:
     """A JSON message as it is stored. Like the clients, this takes half an emoji, which msgspec would refuse."""
     return pack_messages([_loaded(data)])[0]
 
 
-def _loaded(data: bytes) -> object:
+def _loaded(data: bytes) -> Any:
     try:
         return json.loads(data)
     except (ValueError, RecursionError):

@@ -47,8 +47,8 @@ def export_command(
 ) -> None:
     """Write the named conversations, or all of them, to standard output or a file.
 
-    jsonl has one conversation a line, with its times, policy, memos, pins and displaced messages, and `recentd import`
-    reads it back.
+    jsonl has one conversation a line, with its times, policy, memos, pins, displaced messages and the hashes of
+    redacted texts, and `recentd import` reads it back. The gateway stores no system prompt, so none is exported.
     neko is N.E.K.O's recent.json for one NAME, and otherwise a new folder of NAME/recent.json.
     """
     if names and (prefix or owner):
@@ -89,9 +89,13 @@ def _read(client: Client, advance: Callable[[int], None], entry: Listing) -> Tra
     for _ in range(_READ_ATTEMPTS):
         try:
             status = chat.status()
-            count, choices, pins, system = status.gauge.seq, status.choices, status.pins, status.system
+            count = status.gauge.seq
+            base = Transcript(
+                entry.name, [], None, status.choices, pins=status.pins, current_system=status.system,
+                redactions=status.redactions,
+            )  # fmt: skip
         except NotFound:  # also if it has no messages and no policy, when it may still hold a memo or displaced ones
-            count, choices, pins, system = 0, {}, [], None
+            count, base = 0, Transcript(entry.name, [])
         memos = [memo for memo in chat.memos() if memo.covered <= count]
         entries = []
         for stored in islice(chat.entries(), count):
@@ -106,7 +110,7 @@ def _read(client: Client, advance: Callable[[int], None], entry: Listing) -> Tra
         if len(entries) == count and (untouched or entries == list(islice(chat.entries(), count))):
             displaced = list(chat.entries(displaced=True))  # last, so that what a `sync` replaces now is not missed
             messages, times = [stored.message for stored in entries], [stored.time for stored in entries]
-            return Transcript(entry.name, messages, times, choices, memos, pins, displaced, current_system=system)
+            return msgspec.structs.replace(base, messages=messages, times=times, memos=memos, displaced=displaced)
     raise Conflict(f"{entry.name!r} keeps being rewound while it is read")
 
 

@@ -100,6 +100,8 @@ class Importer:
             self._append(chat, transcript, stored)
             if transcript.current_system is not None and not (stored and chat.status().system is not None):
                 chat.system(transcript.current_system)
+            if transcript.redactions:
+                self.client.call("redact", conversation=chat.name, hashes=transcript.redactions)
             for seq in transcript.pins:
                 chat.pin(seq)
             self._put_memos(chat, [memo for memo in transcript.memos if memo.covered > stored])

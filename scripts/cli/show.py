@@ -47,6 +47,10 @@ def show_command(client: Client, name: str, seqs: str | None, at: int | None, js
         click.echo(as_json(chat.status(), indent=2))
     else:
         _display_window(chat.status())
+    if name.startswith("gw/") and seqs is None:
+        click.echo(
+            "The tokens include the client's system prompt and tools, which the gateway does not store.", err=True
+        )
 
 
 def _display_window(status: ConversationStatus) -> None:

@@ -24,4 +24,5 @@ class Transcript(Struct, omit_defaults=True):
     displaced: list[HistoryEntry[Message]] = []  # what `sync` replaced, in the order of its replacing
     input_tokens: list[int | None] | None = None  # the provider's count for each assistant message's context
     current_system: list[Message] | None = None  # what the `system` op has put in the place of the stored prompt
+    redactions: list[str] = []  # hashes, by which a redacted text is kept from coming back
     skipped: dict[str, int] = {}  # what the file held and this does not, in words, and how many

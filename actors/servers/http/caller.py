@@ -9,7 +9,9 @@ from recentd.protocol.gateway import Caller
 from recentd.protocol.policy import MAX_BUDGET, MIN_BUDGET
 
 _OWN_HEADERS = ("x-recentd-conversation", "x-recentd-budget", "x-recentd-owner", "x-recentd-token")
-_CREDENTIAL_ENDINGS = (b"authorization", b"api-key")
+_CREDENTIAL_ENDINGS = (
+    b"authorization", b"api-key", b"apikey", b"subscription-key", b"virtual-key", b"auth-token", b"access-token",
+)  # fmt: skip
 # Of Claude Code, Codex, opencode and pi. The first that is present counts, so a sub-agent's own id comes early.
 _SESSION_HEADERS = (
     b"x-claude-code-agent-id", b"x-claude-code-session-id", b"thread-id", b"session-id", b"session_id",
@@ -17,7 +19,7 @@ _SESSION_HEADERS = (
 )  # fmt: skip
 
 
-def caller_of(headers: dict[bytes, bytes], config: Config) -> Caller:
+def caller_of(headers: dict[bytes, bytes], query: bytes, config: Config) -> Caller:
     """Raises Refusal for a header of ours that is mistyped or makes no sense."""
     own = {name.decode(): _text(name, value) for name, value in headers.items() if name.startswith(b"x-recentd-")}
     if unknown := next((name for name in own if name not in _OWN_HEADERS), None):
@@ -26,7 +28,7 @@ def caller_of(headers: dict[bytes, bytes], config: Config) -> Caller:
         )
     session = next(filter(None, map(headers.get, _SESSION_HEADERS)), None)
     return Caller(
-        credential=credential_of(headers) if config.http_scope == "key" else None,
+        credential=_credential(headers, query) if config.http_scope == "key" else None,
         budget=_budget(own["x-recentd-budget"]) if "x-recentd-budget" in own else config.http_budget,
         conversation=own.get("x-recentd-conversation"),
         session=session.decode("latin-1") if session else None,
@@ -34,12 +36,14 @@ def caller_of(headers: dict[bytes, bytes], config: Config) -> Caller:
     )
 
 
-def credential_of(headers: dict[bytes, bytes]) -> bytes:
-    """Every key that the provider will see. It is the same whichever header carries a key."""
+def _credential(headers: dict[bytes, bytes], query: bytes) -> bytes:
+    """Every key that the provider will see. It is the same whichever header or parameter carries a key."""
+    parameters = (parameter.partition(b"=")[::2] for parameter in query.split(b"&"))
     keys = {
         without_bearer(value)
-        for name, value in headers.items()
-        if name.endswith(_CREDENTIAL_ENDINGS) and name != b"proxy-authorization"
+        for name, value in (*headers.items(), *parameters)
+        if (name == b"key" or name.lower().replace(b"_", b"-").endswith(_CREDENTIAL_ENDINGS))
+        and name != b"proxy-authorization"
     }
     return b"\n".join(sorted(keys))
 

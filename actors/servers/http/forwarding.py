@@ -1,9 +1,10 @@
 """What the provider is sent for a call to a model. If fitting goes wrong, the client's own request goes on."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from copy import copy
 from functools import partial
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import trio
 from msgspec import Raw
@@ -23,11 +24,16 @@ from recentd.actors.servers.http.usage import UsageReader
 from recentd.protocol.errors import RecentdError
 from recentd.protocol.gateway import Caller, Fitted, History
 
+T = TypeVar("T")
 Send = Callable[[Headers, bytes], Awaitable[UpstreamReply]]
 
 _TINY_OUTPUT_LIMIT = 64
 _SCAN_SPEED_UP = 32  # finding where each message ends, beside reading it
 _MAX_REASON_CHARS = 300
+
+
+class _TooSlow(Unfittable):
+    pass
 
 
 class Forwarded(NamedTuple):
@@ -57,13 +63,17 @@ class Forwarder:
             caller = replace(caller, session=caller.session or request.session)
             reply, fitted = await self._send_fitted(caller, request, partial(_send_messages, send_body, request))
         except Unfittable as error:
-            reason = str(error)[:_MAX_REASON_CHARS].strip()
+            reason, hung = str(error)[:_MAX_REASON_CHARS].strip(), isinstance(error, _TooSlow)
         else:
             return Forwarded(reply, _fitted_headers(fitted), self._usage_reader(api, caller, request, fitted, reply))
         self._counters["gateway_skipped"] += 1
         kind = reason.partition(":")[0]  # the rest may quote a message
         self._warn_once(kind, "request forwarded unchanged", reason=kind)
-        reply = await (_send_messages(send_body, request, None) if request else send_body(body))
+        if request is None:
+            reply = await send_body(body)
+        else:
+            messages = None if hung else await self._without_redacted(caller, request.history)
+            reply = await _send_messages(send_body, request, messages)
         return Forwarded(reply, [(b"x-recentd-skipped", reason.encode("unicode_escape"))], None)
 
     async def _send_fitted(
@@ -97,34 +107,45 @@ class Forwarder:
         self._fitter.note_too_long(caller, history, fitted)
 
     async def _fit(self, caller: Caller, history: History) -> Fitted:
+        return await self._in_time(partial(self._fitter.fit, caller, history))
+
+    async def _without_redacted(self, caller: Caller, history: History) -> list[Raw] | None:
+        """None if the client's own messages may go on, or if the store cannot say."""
+        try:
+            messages = await self._in_time(partial(self._fitter.without_redacted, caller, history))
+        except Unfittable:
+            return None
+        return messages and await _unsigned(messages)
+
+    async def _in_time(self, work: Callable[[], Awaitable[T]]) -> T:
         """Raises Unfittable. It runs in a task of its own, because a read of a store that hangs cannot be cancelled."""
-        outcome: Fitted | str = f"fitting took longer than the limit of {limits.FIT_SECONDS:.0f} s"
+        outcome: T | Unfittable = _TooSlow(f"fitting took longer than the limit of {limits.FIT_SECONDS:.0f} s")
         done, scope = trio.Event(), trio.CancelScope()
 
-        async def fit() -> None:
+        async def run() -> None:
             nonlocal outcome
             with scope:
                 try:
-                    outcome = await self._fitter.fit(caller, history)
+                    outcome = await work()
                 except RecentdError as error:
-                    outcome = f"{error.code}: {error.message}"
+                    outcome = Unfittable(f"{error.code}: {error.message}")
                 except Exception:
                     log.exception("fitting crashed")
-                    outcome = "internal: a fault in the daemon"
+                    outcome = Unfittable("internal: a fault in the daemon")
             done.set()
 
-        self._fits.start_soon(fit)
+        self._fits.start_soon(run)
         try:
             with trio.move_on_after(limits.FIT_SECONDS):
                 await done.wait()
         finally:
             scope.cancel()
-        if isinstance(outcome, str):
-            raise Unfittable(outcome)
+        if isinstance(outcome, Unfittable):
+            raise copy(outcome)  # its traceback holds this frame, and a cycle would keep the request's body
         return outcome
 
     def _check_output_limit(self, request: ModelRequest, fitted: Fitted) -> None:
-        if request.output_limit and request.output_limit <= _TINY_OUTPUT_LIMIT and fitted.sent < fitted.received:
+        if 0 < request.history.output_limit <= _TINY_OUTPUT_LIMIT and fitted.sent < fitted.received:
             advice = "the client may count the whole history against the model's window; tell it of a larger window"
             self._warn_once("output limit", "tiny output limit", conversation=fitted.conversation, advice=advice)
 
@@ -158,13 +179,16 @@ async def _send_messages(
     try:
         if not await says_thinking_is_unbound(reply):
             return reply
-        sent = messages or request.history.messages
-        unsigned = await threads.compute(sum(map(len, sent)), partial(without_thinking_blocks, sent))
+        unsigned = await _unsigned(messages or request.history.messages)
     except BaseException:
         await reply.aclose()
         raise
     await reply.aclose()
     return await send(request.with_messages(unsigned))
+
+
+async def _unsigned(messages: Sequence[Raw]) -> list[Raw]:
+    return await threads.compute(sum(map(len, messages)), partial(without_thinking_blocks, messages))
 
 
 def _headers_for_upstream(exchange: Exchange, encoding: bytes | None) -> Headers:

@@ -54,7 +54,7 @@ class Gateway:
         send = partial(upstream.send, exchange)
         try:
             if api := api_of(exchange):
-                caller = caller_of(exchange.headers, self._config)
+                caller = caller_of(exchange.headers, exchange.query, self._config)
                 reply, headers, usage = await self._forwarder.forward(exchange, api, caller, send)
                 exchange.release()
                 await _relay(exchange, reply, headers, usage)

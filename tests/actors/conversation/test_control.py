@@ -227,3 +227,24 @@ async def test_a_report_calibrates_unless_it_sums_a_server_tools_passes(rig, op,
     reply = assistant([*search * hosted, {"type": "text", "text": "At nine."}])
     await rig.ask(op, "ann", messages=[question] * (op == "sync") + [reply], input_tokens=3 * tokens)
     assert ((await rig.ask("context", "ann")).tokens > 3 * tokens) is not hosted
+
+
+@simulated()
+async def test_a_past_recall_forgets_a_conversation_that_is_deleted(rig):
+    for name in ("ann", "gone", "kept"):
+        await rig.ask("configure", name, policy={"owner": "ann"})
+        await rig.ask("append", name, messages=[user(f"My parrot is {name}."), assistant("Yes.")])
+    asked = await rig.ask("turn", "ann", messages=[user("The parrot?")], query="parrot")
+    assert {source.conversation for source in asked.recalled} == {"gone", "kept"}
+    await rig.ask("delete", "gone")
+    await rig.ask("append", "gone", messages=[user("Someone else.")])
+    then = await rig.ask("context", "ann", at=asked.seq)
+    assert then.recalled == [source for source in asked.recalled if source.conversation == "kept"]
+
+
+@pytest.mark.parametrize("fields", [{"hashes": ["x"]}, {"hashes": [f"ffff.5.{'0' * 32}.{'0' * 32}"]}, {}])
+@simulated()
+async def test_redact_refuses_what_is_neither_a_text_nor_a_hash(rig, fields):
+    await rig.say("ann", 1)
+    with pytest.raises(BadRequest):
+        await rig.ask("redact", "ann", **fields)

@@ -19,9 +19,9 @@ from tests.support.shapes import Anthropic, assistant, system, text_of, user
 BUDGET = 1_000
 
 
-def history_of(messages, fixed=()):
+def history_of(messages, fixed=(), **fields):
     raw = [[Raw(json.dumps(value).encode()) for value in values] for values in (fixed, messages)]
-    return History(model="m", fixed=raw[0], messages=raw[1])
+    return History(model="m", fixed=raw[0], messages=raw[1], **fields)
 
 
 async def fit(rig, messages, *, key=b"key", fixed=(), budget=BUDGET, **headers):
@@ -220,3 +220,58 @@ async def test_a_ceiling_expires_and_never_leaves_a_larger_prompt_without_room(r
     assert (await fit(rig, messages, session="b", fixed=["word " * 500]))[0].messages is None
     await rig.skip(3_600)
     assert (await fit(rig, messages, session="c"))[0].messages is None
+
+
+@simulated()
+async def test_a_request_that_asked_for_too_long_a_reply_does_not_shrink_the_others(rig):
+    messages, _ = await talk(rig, 3)
+    fitted, _ = await fit(rig, [user("Hi.")])
+    greedy = history_of([], output_limit=1_000_000)
+    rig.actors.router.fitter.note_too_long(Caller(credential=b"key", budget=BUDGET), greedy, fitted)
+    assert (await fit(rig, messages))[0].messages is None
+
+
+@pytest.mark.parametrize("further", [0, 1])
+@simulated()
+async def test_a_caller_that_waits_for_a_summary_does_not_get_what_its_twin_sent_meanwhile(rig, further):
+    rig.model.latency = lambda: 5
+    shared = [*rig.messages("both", 40), user("Ready?"), assistant("Yes.")]
+    contexts = {}
+
+    async def ask(who, messages):
+        contexts[who] = (await fit(rig, messages))[1]
+
+    async with trio.open_nursery() as nursery:
+        ann = [*shared, user("I am Ann.")]
+        nursery.start_soon(ask, "ann", ann)
+        await rig.until(lambda: rig.model.in_flight)
+        assert not contexts
+        bo = [*ann, assistant("Who else?")] if further else shared
+        nursery.start_soon(ask, "bo", [*bo, user("I am Bo.")])
+    assert (contexts["ann"][-1], contexts["bo"][-1]) == (user("I am Ann."), user("I am Bo."))
+
+
+@pytest.mark.parametrize("headers", [{}, {"conversation": "chat"}])
+@pytest.mark.parametrize("chosen", [0, 1])
+@simulated()
+async def test_redact_reaches_the_branches_but_not_a_stranger_with_the_same_opening(rig, headers, chosen):
+    opening = [user("Hi."), assistant("Hello.")]
+    trunk, _ = await talk(rig, 3, [*opening, user("I am Anna Lee.")], **headers)
+    branch, _ = await talk(rig, 1, trunk[:5], **headers)
+    stranger, strangers_name = await talk(rig, 1, [*opening, user("Who is Anna Lee?")])
+    mine = [(await fit(rig, messages, **headers))[0].conversation for messages in (trunk, branch)]
+    redacted = await rig.actors.router.ask(requests.Redact(conversation=mine[chosen], text="Anna Lee"), 0)
+    assert redacted.count == len(set(mine)) == 2
+    for name, messages in zip(mine, (trunk, branch), strict=True):
+        assert "Anna" not in text_of([(await fit(rig, messages, **headers))[1], await kept(rig, name)])
+    assert await kept(rig, strangers_name) == stranger
+
+
+@simulated()
+async def test_an_owners_recall_does_not_bring_a_redacted_text_back(rig):
+    await talk(rig, 1, [user("My parrot lives at 9 Elm Row.")], owner="ann")
+    await talk(rig, 1, [user("Hi."), assistant("Yes?"), user("Note 9 Elm Row.")], owner="ann", conversation="chat")
+    name = next(name for name in await names(rig) if name.endswith("chat"))
+    await rig.ask("redact", name, text="9 Elm Row")
+    _, sent = await fit(rig, [user("Where does my parrot live?")], owner="ann", conversation="chat")
+    assert "My parrot lives at [redacted]." in text_of(sent)

@@ -62,6 +62,18 @@ def test_a_replaced_system_prompt_survives_export_and_import(recentd, client, ch
     assert copy.context().messages[0]["content"] == "Returns take 30 days."
 
 
+def test_a_redacted_text_does_not_come_back_after_export_and_import(recentd, client, chat, file):
+    messages = [{"role": "user", "content": f"My card is {CARD}."}, *dialogue(4)[1:]]
+    chat.append(messages)
+    chat.redact(CARD)
+    exported = recentd("export", chat.name).out
+    for _ in range(2):
+        recentd("import", file(exported), "--prefix", "copy-")
+    copy = client.conversation(f"copy-{chat.name}")
+    assert copy.sync(messages).messages == history(chat) and CARD not in exported
+    assert len(copy.status().redactions) == 1
+
+
 def test_a_memo_is_replaced_or_redone_and_the_window_stays(recentd, chat, file):
     chat.append(dialogue(20))
     assert "no memo yet" in recentd("memo", chat.name, "--redo", status=1).err

@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 
 from recentd.actors.servers.http.apis.api import Api, Count
 from recentd.actors.servers.http.apis.providers import ANTHROPIC
+from recentd.protocol.errors import BadRequest
 from recentd.protocol.messages import read
 from recentd.protocol.messages.editing import without_thinking
 
@@ -54,7 +55,8 @@ class Messages(Api):
 def without_thinking_blocks(messages: Sequence[Raw]) -> list[Raw]:
     unsigned = list(messages)
     for at, json in enumerate(messages):
-        with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):  # the provider may still read it
+        # The provider may read what we cannot.
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError, BadRequest):
             if read(message := msgspec.json.decode(json, type=dict[str, Any])).signed:
                 unsigned[at] = Raw(msgspec.json.encode(without_thinking(message)))
     return unsigned

@@ -24,7 +24,6 @@ _NULL = Raw(b"null")
 class ModelRequest:
     history: History
     streamed: bool
-    output_limit: float | None
     session: str | None
     _body: bytes
     _fields: Fields
@@ -49,10 +48,15 @@ class Api(ABC):
             fields = msgspec.json.decode(body, type=Fields)
             fixed = [part for name in self.fixed_fields for part in _parts(fields.get(name, _NULL))]
             output_limits = [value_of(fields, name, float | None) for name in self.output_limit_fields]
+            history = History(
+                model=value_of(fields, "model", str | None) or "",
+                fixed=fixed,
+                messages=self.messages(fields),
+                output_limit=int(next(filter(None, output_limits), 0)),
+            )
             return ModelRequest(
-                History(model=value_of(fields, "model", str | None) or "", fixed=fixed, messages=self.messages(fields)),
+                history,
                 streamed=bool(value_of(fields, "stream", bool | None)),
-                output_limit=next(filter(None, output_limits), None),
                 session=value_of(fields, "prompt_cache_key", str | None),
                 body=body,
                 fields=fields,

@@ -185,3 +185,24 @@ def test_the_call_is_cancelled_when_the_client_leaves_in_silence(gateway, provid
         read_until(sock, b"First" if after else b"")
     provider.wait_for_drops(1)
     assert provider.requests[0].dropped
+
+
+@pytest.mark.parametrize("cause", ["refused", "no room", "unreadable"])
+def test_a_request_that_goes_on_unfitted_does_not_bring_a_redacted_text_back(app, provider, client, cause):
+    messages = [say("I live at 9 Elm Row."), *dialogue(5)[1:]]
+    client.conversation(stored_name(ask(app, messages))).redact("9 Elm Row")
+    provider.script(*["bad_request"] * (cause == "refused"))
+    rules = [say("A very long rule. " * BUDGET, "system")] * (cause == "no room")
+    alien = [say("9 Elm Row", "alien")] * (cause == "unreadable")
+    assert "x-recentd-skipped" in ask(app, rules + messages + alien).headers
+    assert provider.requests[-1].messages[len(rules) :][:5] == [say("I live at [redacted]."), *messages[1:]]
+    assert b"Elm" not in provider.requests[-1].content
+
+
+@pytest.mark.parametrize("place", ["?key=", "?api_key=", "ocp-apim-subscription-key", "x-auth-token"])
+def test_a_key_keeps_callers_apart_wherever_it_is_sent(app, place):
+    def name_for(key):
+        path, headers = (CHAT + place + key, {}) if place[0] == "?" else (CHAT, {place: key})
+        return stored_name(ask(app, dialogue(3), path, headers))
+
+    assert name_for("one") == name_for("one") != name_for("two")
