@@ -56,6 +56,7 @@ class Settings(Struct, frozen=True, omit_defaults=True):
     prompt: tuple[Entry, ...] | None = None  # shown in place of the leading system messages, whose number differs
     redactions: tuple[Redaction, ...] = ()
     via_gateway: bool = False  # its client may change any message after the model's last reply
+    counted_from: int = 0  # messages before this seq have the token counts of format 1; if it is 0, all do
 
 
 class Identifier(Struct, frozen=True, array_like=True, gc=False):

@@ -3,6 +3,7 @@
 import binascii
 import functools
 import gzip
+import io
 from collections.abc import Iterator
 from importlib import resources
 
@@ -36,8 +37,11 @@ _SPLIT_PATTERN = rf"(?:{_PLAIN_SPLITS})|\s+(?!\S)|\s+"
 @functools.cache
 def encoding() -> tiktoken.Encoding:
     table = gzip.decompress((resources.files(__package__) / "vocab" / "o200k_base.tiktoken.gz").read_bytes())
-    ranks = {binascii.a2b_base64(token): rank for rank, token in enumerate(table.split()[::2])}
-    return tiktoken.Encoding("o200k_base", pat_str=_SPLIT_PATTERN, mergeable_ranks=ranks, special_tokens={})
+    ranks = {binascii.a2b_base64(line.partition(b" ")[0]): rank for rank, line in enumerate(io.BytesIO(table))}
+    del table
+    result = tiktoken.Encoding("o200k_base", pat_str=_SPLIT_PATTERN, mergeable_ranks=ranks, special_tokens={})
+    ranks.clear()  # tiktoken has copied them, and keeps these 35 MB only so that an encoding can be pickled
+    return result
 
 
 def count(text: str) -> int:

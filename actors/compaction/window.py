@@ -23,9 +23,10 @@ from recentd.actors.compaction.rounds import (
     standalone,
     unsigned,
 )
-from recentd.actors.compaction.tokens import REQUEST_FRAMING
+from recentd.actors.compaction.tokens import REQUEST_FRAMING, count_message
 from recentd.protocol.errors import BadRequest
 from recentd.protocol.limits import MAX_CONTEXT_BYTES
+from recentd.protocol.messages import read_packed
 from recentd.protocol.messages.editing import acknowledgement, conversation_shape
 from recentd.protocol.messages.shapes import SHAPES_BY_NAME
 from recentd.protocol.policy import Policy, resolve_policy
@@ -307,6 +308,8 @@ class Window(Struct, frozen=True, gc=False):
             items = items[leading:]
         if not window.settings.first_user and (first := next((i for i in items if i.role == "user"), None)):
             window = replace(window, settings=replace(window.settings, first_user=first.entry.seq))
+        if not window.settings.counted_from:
+            window = replace(window, settings=replace(window.settings, counted_from=self.last + 1))
         if pin:
             window = window.with_pins((*window.pins, *(Pin(item.entry) for item in items)))
 
@@ -362,8 +365,16 @@ def restored(stored: Stored, default: Policy) -> Window:
     except BadRequest:  # the daemon's default budget has shrunk since, which must not lock the conversation
         policy = resolve_policy(default, settings.choices | {"summary_tokens": None})
     entries = {entry.seq: entry for entry in stored.entries}
-    system = tuple(entries[seq] for seq in range(1, settings.system + 1))
+    system = tuple(stored_item(entries[seq], settings).entry for seq in range(1, settings.system + 1))
     window = Window(policy, settings, layout, stored.memo, stored.last, system)
-    window = window.with_pins(Pin(entries[seq]) for seq in settings.pins)
+    window = window.with_pins(Pin(stored_item(entries[seq], settings).entry) for seq in settings.pins)
     entries |= {entry.seq: entry for entry in layout.clips}
-    return window.with_items(item_of(entries[seq]) for seq in range(window.start, stored.last + 1))
+    return window.with_items(stored_item(entries[seq], settings) for seq in range(window.start, stored.last + 1))
+
+
+def stored_item(entry: Entry, settings: Settings) -> Item:
+    """A message from the store. Format 1 gave each medium a flat count and labels none, so those are counted again."""
+    if entry.seq >= settings.counted_from > 0:
+        return item_of(entry)
+    reading = read_packed(entry.message)
+    return item_of(replace(entry, tokens=count_message(reading)) if reading.media or reading.labels else entry, reading)

@@ -13,7 +13,7 @@ from recentd.actors.compaction.redaction import redacted
 from recentd.actors.compaction.rounds import Item, grouped, item_of, items_of, same_turn
 from recentd.actors.compaction.step import with_what_left
 from recentd.actors.compaction.user_messages import has_later_request
-from recentd.actors.compaction.window import MIN_ROOM, Window, restored
+from recentd.actors.compaction.window import MIN_ROOM, Window, restored, stored_item
 from recentd.protocol.limits import MAX_CONTEXT_BYTES, MIB
 from recentd.protocol.messages import read_packed
 from recentd.protocol.messages.text import plain_text
@@ -69,12 +69,13 @@ def _upgraded(store: Store, head: Head, window: Window) -> Window:
     """A layout of format 1 gains the user's messages, which its next step will show."""
     if not window.layout.opening:
         return _without_secrets(store, head, window)
-    past = _newest_first(store, head, len(window.system) + 1, window.start - 1)
+    past = _newest_first(store, head, window, window.start - 1)
     pinned = tuple(seq for seq in window.settings.pins if seq < window.start)
     blank = replace(window.layout, task=None, in_full=pinned, redacted=True)
     with as_of(store, head):
         layout = _with_past(store, head, window, blank, past, items_of(window.groups))
-    return _without_secrets(store, head, replace(window, layout=layout))
+    has_flat_counts = bool(read_packed(layout.opening).media)
+    return _without_secrets(store, head, replace(window, layout=layout, step_due=has_flat_counts))
 
 
 def _without_secrets(store: Store, head: Head, window: Window) -> Window:
@@ -111,6 +112,7 @@ def truncated(store: Store, head: Head, window: Window, last: int, generation: i
         system=min(old.system, last),
         first_user=old.first_user if old.first_user <= last else 0,
         thinking_from=min(old.thinking_from, last + 1),
+        counted_from=min(old.counted_from, last + 1),
         recalled=False,
         prompt=old.prompt if last else None,
     )
@@ -137,7 +139,7 @@ def rebuilt(store: Store, head: Head, window: Window) -> Window:
 
 
 def _rebuilt(store: Store, head: Head, window: Window) -> Window:
-    past = _newest_first(store, head, len(window.system) + 1, window.last)
+    past = _newest_first(store, head, window, window.last)
     items: list[Item] = []
     tokens, size, has_round = 0, 0, False
     for item in past:
@@ -188,7 +190,8 @@ def _is_boundary(item: Item, following: Item) -> bool:
     return not following.results and not same_turn(item, following)
 
 
-def _newest_first(store: Store, head: Head, first: int, last: int) -> Iterator[Item]:
+def _newest_first(store: Store, head: Head, window: Window, last: int) -> Iterator[Item]:
+    first = len(window.system) + 1
     while last >= first and (page := store.entries(head.id, first, last, max_bytes=_PAGE_BYTES, newest=True)):
-        yield from map(item_of, reversed(page))
+        yield from (stored_item(entry, window.settings) for entry in reversed(page))
         last = page[0].seq - 1

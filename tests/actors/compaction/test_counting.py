@@ -64,7 +64,9 @@ def reference():
 def test_the_shipped_table_and_pattern_are_tiktokens_own(reference):
     ungrouped = tokens.encoding()._pat_str.removeprefix("(?:").replace(r"[\r\n]+)|", r"[\r\n]+|")
     assert ungrouped == reference._pat_str
-    assert tokens.encoding()._mergeable_ranks == reference._mergeable_ranks
+    ranks = range(len(reference.token_byte_values()))
+    assert len(tokens.encoding().token_byte_values()) == len(ranks)
+    assert tokens.encoding().decode_tokens_bytes(ranks) == reference.decode_tokens_bytes(ranks)
 
 
 def test_counting_in_pieces_is_exact(reference):

@@ -3,12 +3,15 @@
 import pytest
 from msgspec.structs import replace
 
+from recentd.actors.compaction import tokens
 from recentd.actors.compaction.rounds import pack
 from recentd.actors.conversation import commands, queries
 from recentd.actors.conversation.loading import VersionConflict
 from recentd.protocol import requests
+from recentd.scripts.testing.validator import Validator
 from recentd.storage.records import Identifier, Memo
 from tests.support.inline_conversation import Bench, finish
+from tests.support.media import pdf
 from tests.support.shapes import Chat, dialogue, text_of, user
 
 HISTORY = dialogue(40)
@@ -53,3 +56,39 @@ def test_secrets_that_format_1_kept_leave_the_opening_and_are_not_recalled(bench
     assert "PNR-4821" in shown
     assert "user: Use " in recalled.partition("<recalled_messages>")[2]
     assert key not in shown + recalled
+
+
+def document(pages):
+    source = {"type": "base64", "media_type": "application/pdf", "data": pdf(pages)}
+    return user([{"type": "text", "text": "Read this."}, {"type": "document", "source": source}])
+
+
+def as_format_1_stored(store, monkeypatch, messages, **fields):
+    bench = Bench(store, budget=20_000)
+    with monkeypatch.context() as patch:
+        patch.setattr(tokens, "media_tokens", lambda media: 2_500)
+        bench.append(messages, **fields)
+    settings, layout = replace(bench.window.settings, counted_from=0), replace(bench.window.layout, redacted=False)
+    finish(bench.state.commit(replace(bench.window, settings=settings, layout=layout)))
+    assert Validator().faults(bench.context().messages, 20_000)
+    bench.state = bench.reloaded()
+    return bench
+
+
+@pytest.mark.parametrize("later", [0, 1_200], ids=["verbatim", "in the opening"])
+def test_media_that_format_1_counted_flat_are_counted_again(bench_store, monkeypatch, later):
+    bench = as_format_1_stored(bench_store, monkeypatch, [document(30), *dialogue(later + 1)[1:]])
+    assert not Validator().faults(bench.context().messages, 20_000)
+    bench.append(dialogue(1))
+    assert bench.reloaded().window == bench.window
+    bench.ask(commands.rewind, requests.Rewind, seq=1)
+    assert not Validator().faults(bench.context().messages, 20_000)
+    bench.ask(commands.configure, requests.Configure, policy={"budget": 200_000})
+    assert bench.window.tokens > 90_000
+
+
+def test_a_load_does_not_measure_media_that_were_counted_right(bench_store, monkeypatch):
+    bench = Bench(bench_store, budget=20_000)
+    bench.append([document(2)])
+    monkeypatch.setattr(tokens, "media_tokens", lambda media: pytest.fail("measured again"))
+    assert bench.reloaded().window == bench.window
