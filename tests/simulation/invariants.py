@@ -15,7 +15,6 @@ from tests.simulation.rig import unpacked
 
 _DEFAULT_POLICY = Policy()
 _SHORTENED = re.compile(r"message seq (\d+)")
-_CLIPPED_MEMO = re.compile(r"## Summary(?:[^#]*…|\\n\\n)")  # or cut to nothing, when little room is left
 # Only calls, results, thinking and images are ever repaired or left out.
 _MAY_CHANGE = re.compile(r"call|tool_|thinking|reasoning|'id'|image")
 
@@ -69,7 +68,7 @@ def check_context(context, history, model, policy=_DEFAULT_POLICY):
 
     summarised = model.summarised(opening)
     assert summarised <= marks_of(history), "the memo is of another conversation, or of a removed message"
-    if not context.degraded and not _CLIPPED_MEMO.search(opening):
+    if not context.degraded:
         task = marks(opening.partition("<earlier_conv")[0] + opening.partition("</earlier_conv")[2])
         shortened = [history[int(seq) - 1] for seq in _SHORTENED.findall(str(verbatim))]
         missing = marks_to_summarise(history) - summarised - task - marks_of([verbatim, shortened])
@@ -82,10 +81,10 @@ def _check_verbatim(verbatim, history):
     later = iter(history)
     for message in verbatim:
         text = str(message)
-        if message != ACKNOWLEDGEMENT and not (_SHORTENED.search(text) or _MAY_CHANGE.search(text)):
+        if ACKNOWLEDGEMENT["content"] not in text and not (_SHORTENED.search(text) or _MAY_CHANGE.search(text)):
             words = marks(text)
             stored = next((each for each in later if words <= marks_of(each)), None)
-            assert stored, f"{message} is out of order"
+            assert stored, f"{message} is out of order: {verbatim}"
             assert not words or message == stored or _MAY_CHANGE.search(str(stored)), f"{message} was changed"
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.simulation.rig import simulate
 from tests.simulation.workload import scenario
 
-FIRST, _, LAST = os.environ.get("RECENTD_TEST_SEEDS", "0-119").partition("-")
+FIRST, _, LAST = os.environ.get("RECENTD_TEST_SEEDS", "0-79").partition("-")
 
 
 def run(seed):

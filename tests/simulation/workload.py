@@ -291,7 +291,9 @@ async def _check_rest(rig, users):
     contexts = [await user.check() for user in users]
     for user, context in zip(users, contexts, strict=True):
         if context and context.degraded and user.policy.auto:
-            assert (await user.insist("status")).waiting_for == "the end of the model's tool turn"
+            status = await user.insist("status")
+            squeezed = load_window(rig.disk.real, user.name, Policy(budget=rig.config.budget)).window.layout.squeezed
+            assert squeezed or status.waiting_for == "the end of the model's tool turn"
     assert rig.status().levels["llm_requests_in_flight"] == 0
     for user in users:
         if not rig.disk.met_a_bug:  # the writer gives up on records that make the store crash

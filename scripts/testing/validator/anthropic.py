@@ -55,7 +55,7 @@ class Anthropic(Rules):
             yield from _request_faults(message)
 
     def native_faults(self, previous: Message, message: Message) -> Iterator[str]:
-        if _is_instruction(message) and previous.get("role") not in ("user", "system"):
+        if _is_instruction(message) and previous.get("role") not in ("user", "system", "developer"):
             yield "a system message does not follow a user's"
         if _is_instruction(previous) and message.get("role") == "user":
             yield "a user's message follows a system message"

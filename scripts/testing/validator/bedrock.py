@@ -28,7 +28,7 @@ class Bedrock(Rules):
     def native_faults(self, previous: Message, message: Message) -> Iterator[str]:
         if not self.recognises(message) or message.keys() != {"role", "content"}:
             yield "it is not in Bedrock's shape"
-        if previous.get("role") == message.get("role"):
+        if previous.get("role") == message.get("role") and message.get("role") in ("user", "assistant"):
             yield "the roles do not alternate"
         if _inside(message, "document") and not any("text" in block for block in blocks(message)):
             yield "a document has no text beside it"

@@ -163,7 +163,7 @@ def test_clipping_keeps_geminis_thought_signature(chat):
 
 
 def test_recall_goes_before_a_trailing_system_message(chat):
-    chat.append(dialogue(1), user("My parrot is Biscuit."), assistant("Nice."), dialogue(20))
+    chat.append(dialogue(1), user("Guess."), assistant("Your parrot is Biscuit."), dialogue(20))
     chat.compact(summary="The memo.")
     *_, question, last = valid(chat.turn(user("My parrot?"), system("Be brief."), query="parrot"))
     assert last == system("Be brief.")
