@@ -1,9 +1,9 @@
 """Search and recall, and the background task that keeps the index close behind the messages."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+import math
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 from weakref import WeakValueDictionary
 
 import trio
@@ -14,11 +14,12 @@ from recentd.actors.runtime.events import log
 from recentd.actors.search.embedder import Embedder
 from recentd.actors.writer.actor import Writer
 from recentd.protocol.errors import StorageFailed, Unavailable
+from recentd.protocol.limits import MIB
 from recentd.protocol.replies import Hit
 from recentd.storage.changes import IndexBatch, IndexSweep, OwnerIndexBatch
 from recentd.storage.records import Head
 from recentd.storage.search import searcher
-from recentd.storage.search.batches import ends_a_message, index_batches, owner_batches
+from recentd.storage.search.batches import index_batches, owner_batches
 from recentd.storage.search.corpus import Corpus
 from recentd.storage.search.query import Query, parse_query
 from recentd.storage.search.ranking import Scores, named_speakers
@@ -28,10 +29,16 @@ from recentd.storage.sql.schema import owner_column
 from recentd.storage.store import Store
 
 Batches = Iterator[IndexBatch | OwnerIndexBatch]
+Subject = int | bytes  # what an index covers: a conversation's id, or an owner's key
 
-QUIET_SECONDS = 0.1  # background work waits until no conversation has changed for this long
-REST_SECONDS = 1.0
+BUSY_SHARE = 0.1  # of the time, at most, goes to background indexing while conversations keep changing
+QUIET_SECONDS = 0.1  # once none has changed for this long, it runs without rests
+REST_SECONDS = 1.0  # between passes over the conversations that have changed
+BUSY_REST_SECONDS = 3.0  # more on a busy daemon, because larger batches cost less for each message
+MAX_REST_SECONDS = 10.0  # after one batch, which may have waited for a database that was down
 SWEEP_SECONDS = 60.0
+SMALL_BACKLOG_BYTES = 128 * 1024  # a query reads this much in a few milliseconds, and so leaves it to the background
+MAX_RECALL_BACKLOG_BYTES = 8 * MIB  # a turn reads no more than this of what the index lacks
 ATTEMPTS = 3
 
 
@@ -43,7 +50,10 @@ class Indexer:
         self._writer = writer
         self._embedder = embedder
         self._behind: dict[int, int] = {}  # conversation: its last seq
-        self._locks: WeakValueDictionary[int | bytes, trio.Lock] = WeakValueDictionary()  # by conversation or owner
+        self._urgent: dict[Subject, int] = {}  # the same, for large backlogs that a turn has met
+        self._has_urgent = trio.Event()
+        self._locks: WeakValueDictionary[Subject, trio.Lock] = WeakValueDictionary()
+        self._resting = trio.CancelScope()
 
     def note(self, head: Head, last: int) -> None:
         """Call after every change to the messages."""
@@ -52,110 +62,142 @@ class Indexer:
             self._embedder.note(head.id)
 
     async def search(self, head: Head, last: int, query: str, limit: int) -> list[Hit]:
-        prepared = await self._prepare(Member(head.id, head.name, last), None, query, threads.search)
-        return await threads.search(partial(searcher.search, *prepared, limit))
+        return await self._search(Member(head.id, head.name, last), None, query, limit)
 
     async def search_owner(self, owner: str, query: str, limit: int) -> list[Hit]:
-        prepared = await self._prepare(Member(0, "", 0), owner, query, threads.search)
-        return await threads.search(partial(searcher.search, *prepared, limit))
+        return await self._search(Member(0, "", 0), owner_column(owner), query, limit)
 
     async def recall(
-        self, head: Head, last: int, owner: str | None, query: str, before: int, max_tokens: int
+        self, head: Head, last: int, owner: str | None, text: str, before: int, max_tokens: int
     ) -> list[Found]:
-        prepared = await self._prepare(Member(head.id, head.name, last), owner, query, threads.read)
-        return await threads.read(partial(searcher.recall, *prepared, head.id, before, max_tokens, clip_marker))
+        """A turn is waiting, so this never waits for the index. Of a very large backlog it covers the newest part."""
+        asking, key = Member(head.id, head.name, last), owner_column(owner) if owner else None
+        query = await threads.compute(len(text), partial(parse_query, text))
+        corpus, backlog = await threads.read(partial(self._look_up, asking, key, query.terms, MAX_RECALL_BACKLOG_BYTES))
+        if backlog > SMALL_BACKLOG_BYTES:
+            self._urgent[key or head.id] = last
+            self._has_urgent.set()
+        similarity = await self._similarity(asking, corpus, query)
+        return await threads.read(
+            partial(searcher.recall, corpus, query, similarity, head.id, before, max_tokens, clip_marker)
+        )
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             if self._embedder:
                 nursery.start_soon(self._embedder.run)
+            nursery.start_soon(self._index_urgent)
             await self._index_in_background()
+
+    async def _search(self, asking: Member, owner: bytes | None, text: str, limit: int) -> list[Hit]:
+        """It covers every message, so it indexes a large backlog first."""
+        query = await threads.compute(len(text), partial(parse_query, text))
+        look_up = partial(self._look_up, asking, owner, query.terms)
+        corpus, backlog = await threads.search(partial(look_up, SMALL_BACKLOG_BYTES))
+        if backlog > SMALL_BACKLOG_BYTES:
+            with contextlib.suppress(StorageFailed, Unavailable):
+                for _ in range(ATTEMPTS):
+                    if await self._catch_up(owner or asking.id, asking.last):
+                        break
+            corpus, _ = await threads.search(partial(look_up, math.inf))
+        similarity = await self._similarity(asking, corpus, query)
+        return await threads.search(partial(searcher.search, corpus, query, similarity, limit))
+
+    def _look_up(self, asking: Member, owner: bytes | None, terms: Sequence[str], most: float) -> tuple[Corpus, int]:
+        """Also returns how many bytes the index lacked. If that is over `most`, the corpus is incomplete."""
+        if owner:
+            corpus = Corpus.of_owner(self._store, owner, terms, asking.id)
+        else:
+            corpus = Corpus.of_conversation(self._store, asking, terms)
+        return corpus, corpus.read_unindexed(terms, most)
+
+    async def _similarity(self, asking: Member, corpus: Corpus, query: Query) -> Scores:
+        if not self._embedder:
+            return {}
+        if asking.id:
+            self._embedder.note(asking.id)  # another daemon may have written it, and stopped
+        return await self._embedder.similarity(corpus, query.text, named_speakers(query, corpus.postings))
+
+    async def _index_urgent(self) -> None:
+        while True:
+            await self._has_urgent.wait()
+            self._has_urgent = trio.Event()
+            for subject in list(self._urgent):
+                with _surviving_errors():
+                    await self._catch_up(subject, self._urgent.pop(subject))
 
     async def _index_in_background(self) -> None:
         sweep_at = trio.current_time()
         while True:
             await trio.sleep(REST_SECONDS)
-            try:
+            await self._until_quiet(BUSY_REST_SECONDS)
+            with _surviving_errors():
                 await self._index_behind()
                 if trio.current_time() >= sweep_at:
                     sweep_at = trio.current_time() + SWEEP_SECONDS
                     await self._sweep()
-            except (StorageFailed, Unavailable):
-                pass  # the writer reports these, and the next search makes up for what was dropped
-            except Exception:
-                log.exception("background indexing failed")
 
     async def _index_behind(self) -> None:
         """A conversation that has an owner gets an index of its own only when it is searched by itself."""
         if not (conversations := list(self._behind)):
             return
-        await self._until_quiet()
         owners = await threads.read(partial(self._store.owners, conversations))
-        groups: dict[int | bytes, list[int]] = {}
+        groups: dict[Subject, list[int]] = {}
         for conversation in conversations:
             groups.setdefault(owners.get(conversation, conversation), []).append(conversation)
         for subject, group in groups.items():
-            await self._until_quiet()
             lasts = {conversation: self._behind.pop(conversation) for conversation in group}
-            if not await self._catch_up(subject, lasts[group[0]], give_way=True):
+            if not await self._catch_up(subject, lasts[group[0]], background=True):
                 for conversation, last in lasts.items():
                     self._behind.setdefault(conversation, last)
 
     async def _sweep(self) -> None:
-        while await threads.read(self._store.index_needs_sweep):
-            await self._until_quiet()
+        """After SWEEP_SECONDS it stops for a pass of indexing, which matters more."""
+        end = trio.current_time() + SWEEP_SECONDS
+        while (began := trio.current_time()) < end and await threads.read(self._store.index_needs_sweep):
             await self._writer.commit(IndexSweep())
+            await self._rest(began)
 
-    async def _until_quiet(self) -> None:
-        while self._writer.idle_seconds < QUIET_SECONDS:  # noqa: ASYNC110 (an event would cost every append)
-            await trio.sleep(QUIET_SECONDS)
+    async def _catch_up(self, subject: Subject, last: int, *, background: bool = False) -> bool:
+        """False if it stopped early, because a conversation was edited or another daemon indexed it meanwhile."""
+        lock = self._locks.setdefault(subject, trio.Lock())
+        if lock.locked() and not background:
+            self._resting.cancel()  # the background task may hold the lock, and must now finish at full speed
+        async with lock:
+            batches = self._batches(subject, last)
+            while True:
+                began = trio.current_time()
+                batch = await threads.search(lambda: next(batches, None))
+                committed = batch and await self._writer.commit(batch)
+                if background and not lock.statistics().tasks_waiting:
+                    await self._rest(began)
+                if not committed:
+                    return batch is None
 
-    async def _prepare(
-        self, asking: Member, owner: str | None, text: str, in_thread: Callable[[Callable[[], Any]], Awaitable[Any]]
-    ) -> tuple[Corpus, Query, Scores]:
-        """Indexes any backlog, and reads all that the ranking needs."""
-        key = owner_column(owner) if owner else None
-        query: Query = await threads.compute(len(text), partial(parse_query, text))
-
-        def look_up(*, even_if_behind: bool) -> Corpus | None:
-            if key:
-                corpus = Corpus.of_owner(self._store, key, query.terms, asking.id)
-                backlog: Batches = owner_batches(corpus)
-            else:
-                corpus = Corpus.of_conversation(self._store, asking, query.terms)
-                backlog = self._batches(asking.id, asking.last)
-            if not even_if_behind and next(backlog, None):
-                return None
-            corpus.read_unindexed(query.terms)
-            return corpus
-
-        if not (corpus := await in_thread(partial(look_up, even_if_behind=False))):
-            subject = key or asking.id
-            with contextlib.suppress(StorageFailed, Unavailable):
-                for _ in range(ATTEMPTS):
-                    if await self._catch_up(subject, asking.last, give_way=False):
-                        break
-            corpus = await in_thread(partial(look_up, even_if_behind=True))
-        if not self._embedder:
-            return corpus, query, {}
-        if asking.id:
-            self._embedder.note(asking.id)  # another daemon may have written it, and stopped
-        return corpus, query, await self._embedder.similarity(corpus, text, named_speakers(query, corpus.postings))
-
-    def _batches(self, subject: int | bytes, last: int) -> Batches:
-        """For a conversation or an owner. Nothing is read until the first is asked for."""
+    def _batches(self, subject: Subject, last: int) -> Batches:
+        """Nothing is read until the first is asked for."""
         if isinstance(subject, int):
             yield from index_batches(self._store, subject, last)
         else:
             yield from owner_batches(Corpus.of_owner(self._store, subject, ()))
 
-    async def _catch_up(self, subject: int | bytes, last: int, *, give_way: bool) -> bool:
-        """False if it stopped early: a conversation was edited meanwhile, or it gave way to other writes."""
-        async with self._locks.setdefault(subject, trio.Lock()):
-            batches = self._batches(subject, last)
-            while batch := await threads.search(lambda: next(batches, None)):
-                if not await self._writer.commit(batch):
-                    return False
-                if give_way and self._writer.idle_seconds < QUIET_SECONDS and ends_a_message(batch):
-                    return False
-        return True
+    async def _rest(self, began: float) -> None:
+        """Keeps the work that `began` then within BUSY_SHARE."""
+        worked = trio.current_time() - began
+        with trio.CancelScope() as self._resting:
+            await self._until_quiet(min(worked / BUSY_SHARE - worked, MAX_REST_SECONDS))
+
+    async def _until_quiet(self, most_seconds: float) -> None:
+        with trio.move_on_after(most_seconds):
+            while self._writer.idle_seconds < QUIET_SECONDS:  # noqa: ASYNC110 (an event would cost every append)
+                await trio.sleep(QUIET_SECONDS)
+
+
+@contextlib.contextmanager
+def _surviving_errors() -> Iterator[None]:
+    try:
+        yield
+    except (StorageFailed, Unavailable):
+        pass  # the writer reports these, and the next search makes up for what was dropped
+    except Exception:
+        log.exception("background indexing failed")

@@ -44,12 +44,6 @@ def owner_batches(corpus: Corpus) -> Iterator[OwnerIndexBatch]:
         yield batch
 
 
-def ends_a_message(batch: IndexBatch | OwnerIndexBatch) -> bool:
-    """Whether indexing can stop after `batch` without repeating work later."""
-    part = batch.parts[-1] if isinstance(batch, OwnerIndexBatch) else batch
-    return part.rows[-1][0] == part.after + len(part.traits) // 2
-
-
 def without_prompts(entries: list[Entry]) -> list[Entry]:
     return entries[len(list(takewhile(lambda entry: read_packed(entry.message).role == "system", entries))) :]
 

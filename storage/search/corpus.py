@@ -1,23 +1,26 @@
 """The messages that one search covers, from one conversation or from many, numbered in a single row."""
 
+import math
 import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from functools import lru_cache
+from itertools import accumulate, chain
 
 from recentd.protocol.messages import read_packed
 from recentd.protocol.messages.text import plain_text
 from recentd.storage.records import Entry
 from recentd.storage.search.ranking import NEIGHBOUR_SHARES, NO_MESSAGE, trait
 from recentd.storage.search.records import Member
-from recentd.storage.search.terms import date_terms, speaker_terms, text_terms
+from recentd.storage.search.terms import MAX_WORD_CHARS, date_terms, speaker_terms, text_terms
 from recentd.storage.store import Store
 
 PAGE_BYTES = 48 * 1024  # a few milliseconds of work
 PAGE_MESSAGES = 300
 
 _SPACING = max(map(abs, NEIGHBOUR_SHARES))  # empty positions, so that no message has neighbours in another conversation
+_ROW_BYTES = 100  # reading a message at all takes as long as this much of its text
 _UNINDEXED = re.compile(b"\1+")
 
 
@@ -82,16 +85,23 @@ class Corpus:
             yield entries
             first = entries[-1].seq + 1
 
-    def read_unindexed(self, terms: Sequence[str]) -> None:
-        """Completes the traits, and the postings of `terms`, from the messages themselves."""
-        wanted = set(terms)
-        for gap in self.unindexed():
-            entries = (entry for entries in self.pages(gap) for entry in entries)
-            for position, entry in zip(gap, entries, strict=False):
+    def read_unindexed(self, terms: Sequence[str], max_bytes: float = math.inf) -> int:
+        """Completes the traits, and the postings of `terms`, from the messages themselves. Returns the bytes read.
+
+        It starts with the newest, and stops once it has read more than `max_bytes`.
+        """
+        wanted, size = set(terms), 0
+        parts = [gap[at : at + PAGE_MESSAGES] for gap in self.unindexed() for at in range(0, len(gap), PAGE_MESSAGES)]
+        for part in reversed(parts):
+            for position, entry in zip(part, chain.from_iterable(self.pages(part)), strict=False):
+                if (size := size + len(entry.message) + _ROW_BYTES) > max_bytes:
+                    return size
                 traits, pieces = analyze(entry, shared=bool(self.owner))
                 self._cover(position, traits)
-                for term in {term for piece in pieces for term in wanted & piece}:
-                    self.postings[term].add(position)
+                for piece in pieces:
+                    for term in wanted & piece:
+                        self.postings[term].add(position)
+        return size
 
     def _cover(self, first: int, traits: bytes) -> None:
         start, count = first - 1, len(traits) // 2
@@ -113,7 +123,12 @@ def analyze(entry: Entry, *, shared: bool) -> tuple[bytes, Iterator[set[str]]]:
     reading = read_packed(entry.message)
     if shared and reading.role == "system":
         return NO_MESSAGE, iter([set()])
-    return trait(entry), _pieces(plain_text(reading), date_terms(entry.time) | speaker_terms(reading.name))
+    return trait(entry), _pieces(plain_text(reading), _labels(entry.time[:10], reading.name[:MAX_WORD_CHARS]))
+
+
+@lru_cache(maxsize=256)
+def _labels(day: str, speaker: str) -> set[str]:
+    return date_terms(day) | speaker_terms(speaker)
 
 
 def _pieces(text: str, labels: set[str]) -> Iterator[set[str]]:

@@ -24,6 +24,12 @@ _RUNS = """
     SELECT span, r.conversation, r.first, messages, r.traits FROM search_spans s CROSS JOIN search_runs r
     WHERE s.conversation = ? AND analyzer = ? AND span = s.id ORDER BY s.id, start"""
 _EPOCHS = "SELECT id, epoch FROM conversations WHERE id IN (ROWS(bigint))"
+_OVERLAPS = """
+    WITH v(conversation, first, last, owner, analyzer) AS (ROWS(bigint, bigint, bigint, bigint, text))
+    SELECT 1 FROM v CROSS JOIN search_runs r CROSS JOIN search_spans s
+    WHERE r.conversation = v.conversation AND length(r.traits) > 0
+        AND r.first <= v.last AND r.first + length(r.traits) / 2 > v.first
+        AND s.id = r.span AND s.conversation = v.owner AND s.analyzer = v.analyzer"""
 _NEWEST_SPAN = """
     SELECT id, last, postings, secret FROM search_spans WHERE conversation = ? AND analyzer = ?
     ORDER BY id DESC LIMIT 1"""
@@ -54,11 +60,18 @@ def look_up(session: Session, owner: bytes, terms: Sequence[str]) -> OwnerIndexe
 
 
 def add(transaction: Transaction, batch: OwnerIndexBatch) -> bool:
-    """False, with nothing changed, if a conversation has changed, or the earlier pieces of a message have gone."""
+    """False, with nothing changed, if the batch is out of date.
+
+    That is when a conversation has changed, another daemon has indexed some of the same messages, or the earlier
+    pieces of a message have gone.
+    """
     epochs = {row[0]: row[1] for row in transaction.batch(_EPOCHS, [(part.conversation,) for part in batch.parts])}
     if any(epochs.get(part.conversation) != part.epoch ^ transaction.server_start for part in batch.parts):
         return False
     key = _key(batch.owner)
+    ranges = [(part.conversation, part.after + 1, part.rows[-1][0], key, search_terms.ANALYZER) for part in batch.parts]
+    if list(transaction.batch(_OVERLAPS, ranges)):
+        return False
     lock = " FOR UPDATE" if transaction.postgres else ""  # another daemon may be extending the span, or dropping it
     newest = next(iter(transaction.execute(_NEWEST_SPAN + lock, key, search_terms.ANALYZER)), None)
     unfinished = _unfinished_message(transaction, newest[0]) if newest else None

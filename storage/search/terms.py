@@ -1,12 +1,11 @@
 """Text as search terms. Stored indexes hold hashes of these, and are built again when `ANALYZER` changes."""
 
-import functools
 import importlib.metadata
 import re
 import threading
 import unicodedata
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import Stemmer  # type: ignore[import-not-found, unused-ignore]
 
@@ -20,11 +19,12 @@ ANALYZER = f"rules {_RULES_VERSION}, PyStemmer {_STEMMER_VERSION}, Unicode {unic
 SPEAKER = "@"  # no term of a text starts with either prefix
 DATE = "~"
 
-_MAX_WORD_CHARS = 256  # a longer run is encoded data
+MAX_WORD_CHARS = 256  # a longer run is encoded data
 _CACHED_CHARS = 40
+_CACHED_CHUNKS = 49_152
 # Other threads wait for each call into C, and normalising can make a text 18 times as long.
 _PIECE_CHARS = 4_096
-_OVERLAP = 2 * _MAX_WORD_CHARS  # so that a word cut at the end of one piece is whole in the next
+_OVERLAP = 2 * MAX_WORD_CHARS  # so that a word cut at the end of one piece is whole in the next
 
 _UNSPACED_RUN = re.compile(f"[{UNSPACED}{HANGUL}]+")
 _ONE_CHARACTER_WORD = re.compile(f"[{HAN}{HANGUL}]")
@@ -44,23 +44,34 @@ _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
 _per_thread = threading.local()
 
 
+class _TermsOfChunks(dict[str, tuple[str, ...]]):
+    """A cache whose hits run no Python code. It takes chunks of any length, and keeps the short ones."""
+
+    def __missing__(self, chunk: str) -> tuple[str, ...]:
+        if len(chunk) > _CACHED_CHARS:
+            starts = range(0, len(chunk), _PIECE_CHARS)
+            return tuple(
+                term for at in starts for term in chunk_terms(chunk[max(0, at - _OVERLAP) : at + _PIECE_CHARS])
+            )
+        if len(self) >= _CACHED_CHUNKS:
+            self.clear()
+        terms = self[chunk] = chunk_terms(chunk)
+        return terms
+
+
+_terms_of = _TermsOfChunks().__getitem__
+
+
 def text_terms(text: str) -> set[str]:
     """Stems of words; identifiers, whole and in parts; characters and their pairs in scripts without spaces."""
-    terms: set[str] = set()
-    chunks = set(text.split())
+    chunks = text.split()
     if "\\" in text:  # JSON or code, unless it is a Windows path, so both readings count
-        chunks.update(_ESCAPE.sub(_unescape, text).split())
-    for chunk in chunks:
-        if len(chunk) <= _CACHED_CHARS:
-            terms.update(_cached_terms(chunk))
-        else:
-            for start in range(0, len(chunk), _PIECE_CHARS):
-                terms.update(chunk_terms(chunk[max(0, start - _OVERLAP) : start + _PIECE_CHARS]))
-    return terms
+        chunks = list({*chunks, *_ESCAPE.sub(_unescape, text).split()})
+    return set(chain.from_iterable(map(_terms_of, chunks)))
 
 
 def speaker_terms(name: str) -> set[str]:
-    return {SPEAKER + term for term in text_terms(name[:_MAX_WORD_CHARS])}
+    return {SPEAKER + term for term in text_terms(name)}
 
 
 def date_terms(time: str) -> set[str]:
@@ -81,12 +92,9 @@ def chunk_terms(chunk: str) -> tuple[str, ...]:
             terms += _ONE_CHARACTER_WORD.findall(run) if len(run) > 1 else run
         chunk = _UNSPACED_RUN.sub(" ", chunk)
     for compound in _COMPOUND.findall(chunk):
-        if len(compound) <= _MAX_WORD_CHARS:
+        if len(compound) <= MAX_WORD_CHARS:
             terms += _compound_terms(_CONTRACTION.sub("", compound) if "'" in compound else compound)
     return tuple(terms)
-
-
-_cached_terms = functools.lru_cache(maxsize=32_768)(chunk_terms)
 
 
 def _compound_terms(compound: str) -> Iterator[str]:

@@ -11,10 +11,11 @@ class DirectWriter:
         self.store = store
         self.idle_seconds = 60.0
         self.disk_full = False
+        self.seconds = 0.0  # that a commit takes
         self.writes = []
 
     async def commit(self, write):
-        await trio.lowlevel.checkpoint()
+        await trio.sleep(self.seconds)
         if self.disk_full:
             raise StorageFailed("full")
         self.writes.append(write)

@@ -1,6 +1,7 @@
 import pytest
 import trio
 
+from recentd.actors.search import indexer as indexing
 from recentd.actors.search.indexer import Indexer
 from recentd.storage.changes import Erase
 from tests.support.stored_chat import Chat, small_talk, user
@@ -12,19 +13,54 @@ def backlog(store):
     return Chat(store, [*small_talk(700), user("zebra"), *small_talk(100)])
 
 
-async def test_the_background_waits_for_a_quiet_writer(store, writer, backlog, nursery, autojump_clock):
+@pytest.fixture
+async def busy(store, writer, backlog, nursery):
+    """An indexer that has just written the first of several batches, on a daemon that is never quiet."""
+    backlog.append(small_talk(1_600))
+    writer.idle_seconds, writer.seconds = 0.0, 1.0
     indexer = Indexer(store, writer)
     nursery.start_soon(indexer.run)
-    writer.idle_seconds = 0.0
     indexer.note(backlog.head, backlog.last)
-    await trio.sleep(30)
-    assert writer.writes == []
+    await trio.sleep(indexing.REST_SECONDS + indexing.BUSY_REST_SECONDS + 1.5)
+    assert len(writer.writes) == 1
+    return indexer
+
+
+async def test_a_busy_daemon_indexes_for_a_tenth_of_the_time(busy, writer, backlog, autojump_clock):
+    await trio.sleep(40)
+    assert len(writer.writes) == 5
+    await trio.sleep(100)
+    assert backlog.indexed > backlog.last - 100
+
+
+async def test_the_rests_end_when_the_daemon_is_quiet(busy, writer, backlog, autojump_clock):
     writer.idle_seconds = 1.0
-    await trio.sleep(5)
-    assert backlog.indexed > 790
+    await trio.sleep(12)
+    assert backlog.indexed > backlog.last - 100
+
+
+async def test_a_search_does_not_wait_for_the_rests(busy, writer, backlog, autojump_clock):
+    began = trio.current_time()
+    assert [hit.seq for hit in await busy.search(backlog.head, backlog.last, "zebra", 10)] == [701]
+    assert trio.current_time() - began == pytest.approx(len(writer.writes) - 1)
+
+
+@pytest.mark.parametrize(("most_bytes", "at_first"), [(1_000_000, {701, 2402}), (200_000, {2402})])
+async def test_recall_hurries_the_index(busy, backlog, autojump_clock, monkeypatch, most_bytes, at_first):
+    async def recalled():
+        found = await busy.recall(backlog.head, backlog.last, None, "zebra", backlog.last + 1, 1_000)
+        return {each.entry.seq for each in found if b"zebra" in each.entry.message}
+
+    monkeypatch.setattr(indexing, "MAX_RECALL_BACKLOG_BYTES", most_bytes)
+    backlog.append([user("another zebra")])
+    began = trio.current_time()
+    assert (await recalled(), trio.current_time()) == (at_first, began)
+    await trio.sleep(12)
+    assert await recalled() == {701, 2402}
 
 
 async def test_the_background_sweeps_up_after_a_delete(store, writer, backlog, nursery, autojump_clock):
+    writer.idle_seconds = 0.0
     nursery.start_soon(Indexer(store, writer).run)
     await trio.sleep(5)
     commit(store, Erase(backlog.index().head))

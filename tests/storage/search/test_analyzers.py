@@ -1,7 +1,5 @@
 """An index is read only by the analyzer that built it."""
 
-import functools
-
 import pytest
 
 from recentd.storage.search import terms as search_terms
@@ -15,7 +13,7 @@ def use_stemmer(monkeypatch):
     def use(name):
         monkeypatch.setattr(search_terms, "ANALYZER", name)
         monkeypatch.setattr(search_terms, "_stem", lambda word: name + word.casefold())
-        monkeypatch.setattr(search_terms, "_cached_terms", functools.cache(search_terms.chunk_terms))
+        monkeypatch.setattr(search_terms, "_terms_of", search_terms.chunk_terms)
 
     return use
 

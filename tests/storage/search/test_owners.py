@@ -148,3 +148,12 @@ def test_the_index_follows_every_change_and_ends_with_the_conversations(store, s
     while store.index_needs_sweep():
         commit(store, IndexSweep())
     assert count(store, "search_postings" if store.shared else "search_keys") == 0
+
+
+def test_two_daemons_do_not_index_the_same_messages(store):
+    ann = Owner(store)
+    ann.chat("one", [*small_talk(40), user("zebra")])
+    ours, theirs = list(ann.batches()), list(ann.batches())
+    for one, other in zip(ours, theirs, strict=True):
+        assert (commit(store, one), commit(store, other)) == (True, False)
+    assert (ann.corpus().unindexed(), ann.find("zebra")) == ([], [("one", 41)])
