@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+ELLIPSIS = "…"
+
 _MAX_TERMS = 8
 _PIECE_CHARS = 128 * 1024
 _OVERLAP = 256

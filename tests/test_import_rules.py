@@ -10,7 +10,12 @@ import pytest
 ROOT = Path(__file__).parent.parent
 OURS = {"actors", "protocol", "scripts", "storage"}
 IMPURE = {"trio", "anyio", "asyncio", "threading", "httpx", "socket", "sqlite3", "os", "pathlib", "time", "random"}
-PURE_PARTS = ("recentd.actors.compaction", "recentd.protocol", "recentd.storage.records")
+PURE_PARTS = (
+    "recentd.actors.compaction",
+    "recentd.protocol",
+    "recentd.storage.records",
+    "recentd.storage.search.found",
+)
 
 
 def imports(folder):

@@ -11,7 +11,7 @@ from recentd.actors.compaction.window import Window
 from recentd.protocol.messages import Message, read
 from recentd.protocol.messages.editing import user_message, with_context
 from recentd.protocol.replies import Source
-from recentd.storage.search.searcher import Found
+from recentd.storage.search.found import Found
 
 _JOINING_TOKENS = 8
 

@@ -8,7 +8,7 @@ from recentd.actors.compaction.window import Window
 from recentd.actors.runtime import threads
 from recentd.actors.search.indexer import Indexer
 from recentd.storage.records import Head
-from recentd.storage.search.searcher import Found
+from recentd.storage.search.found import Found
 
 
 async def recalled(indexer: Indexer, head: Head, window: Window, query: str) -> RecalledContext | None:

@@ -21,10 +21,10 @@ from recentd.storage.records import Head
 from recentd.storage.search import searcher
 from recentd.storage.search.batches import index_batches, owner_batches
 from recentd.storage.search.corpus import Corpus
+from recentd.storage.search.found import Found
 from recentd.storage.search.query import Query, parse_query
 from recentd.storage.search.ranking import Scores, named_speakers
 from recentd.storage.search.records import Member
-from recentd.storage.search.searcher import Found
 from recentd.storage.sql.schema import owner_column
 from recentd.storage.store import Store
 
@@ -168,7 +168,7 @@ class Indexer:
             while True:
                 began = trio.current_time()
                 batch = await threads.search(lambda: next(batches, None))
-                committed = batch and await self._writer.commit(batch)
+                committed = await self._writer.commit(batch) if batch else False
                 if background and not lock.statistics().tasks_waiting:
                     await self._rest(began)
                 if not committed:

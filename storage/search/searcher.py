@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 from msgspec.msgpack import decode, encode
 
@@ -11,27 +10,21 @@ from recentd.protocol.messages import read_packed
 from recentd.protocol.messages.shortening import shortened
 from recentd.protocol.messages.text import plain_text
 from recentd.protocol.replies import Hit
-from recentd.protocol.snippet import snippet
+from recentd.protocol.snippet import ELLIPSIS, snippet
 from recentd.storage.records import Entry
 from recentd.storage.search.corpus import Corpus
+from recentd.storage.search.found import Found
 from recentd.storage.search.query import Query
 from recentd.storage.search.ranking import Ranking, Scores
 
 MAX_HIT_CHARS = 2_000
 MIN_QUOTED_WORDS = 4  # a shorter query is a quotation only of a message that says no more
-ELLIPSIS = "…"
 
 _RECALL_TOKENS_FACTOR = 1.5
 _RECALL_BYTES = 32 * MIB
 _QUOTED_BYTES = 1 * MIB
 _SHORT_MESSAGE_TOKENS = 12
 _WORD_BYTES = 9  # of text without spaces
-
-
-class Found(NamedTuple):
-    entry: Entry
-    conversation: str = ""  # its name, if it is not the conversation that asks
-    base: int = 0  # orders the conversations
 
 
 def search(corpus: Corpus, query: Query, similarity: Scores, limit: int) -> list[Hit]:

@@ -17,7 +17,7 @@ from recentd.actors.runtime.events import Monitor
 from recentd.protocol import requests
 from recentd.protocol.policy import Policy
 from recentd.storage.records import Memo
-from recentd.storage.search.searcher import Found
+from recentd.storage.search.found import Found
 
 _names = itertools.count()
 

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from recentd.actors.compaction.recall import recall_block as block_of
 from recentd.actors.compaction.tokens import count
-from recentd.storage.search.searcher import Found
+from recentd.storage.search.found import Found
 from tests.support.stored_chat import assistant, entry, numbered, result, user
 
 
