@@ -44,10 +44,10 @@ class Channel:
         await self.send_bytes(b"".join([self.state.send(event) or b"" for event in events]))
 
     async def send_bytes(self, data: bytes) -> None:
-        unsent = memoryview(data)
-        while unsent:
+        sent = 0
+        while sent < len(data):
             try:
-                unsent = unsent[self._socket.send(unsent) :]
+                sent += self._socket.send(memoryview(data)[sent:] if sent else data)
             except BlockingIOError:
                 with trio.move_on_after(limits.CLIENT_SILENCE_SECONDS) as silence:
                     await trio.lowlevel.wait_writable(self._socket)

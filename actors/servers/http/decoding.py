@@ -16,6 +16,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[bytes, int], bytes]] = {
     b"deflate": lambda data, most: zlib.decompressobj().decompress(data, most),
     b"zstd": lambda data, most: zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True).read(most),
 }
+UNREADABLE_ENCODING = "the body is not gzip, deflate or zstd that can be read"
 _THREADS = trio.CapacityLimiter(2)  # a small body may grow to the limit before it is counted
 
 

@@ -16,10 +16,11 @@ from recentd.actors.runtime.events import log
 from recentd.actors.servers.http import limits
 from recentd.actors.servers.http.apis.anthropic import without_thinking_blocks
 from recentd.actors.servers.http.apis.api import Api, ModelRequest
+from recentd.actors.servers.http.decoding import UNREADABLE_ENCODING
 from recentd.actors.servers.http.errors import Unfittable
 from recentd.actors.servers.http.exchange import Exchange, Headers
 from recentd.actors.servers.http.provider_errors import INVALID, says_thinking_is_unbound, says_too_long
-from recentd.actors.servers.http.upstream import UpstreamReply
+from recentd.actors.servers.http.upstream_reply import UpstreamReply
 from recentd.actors.servers.http.usage import UsageReader
 from recentd.protocol.errors import RecentdError
 from recentd.protocol.gateway import Caller, Fitted, History
@@ -58,7 +59,7 @@ class Forwarder:
         request = None
         try:
             if encoding:
-                raise Unfittable("the body is not gzip, deflate or zstd that can be read")
+                raise Unfittable(UNREADABLE_ENCODING)
             request = await threads.compute(len(body) // _SCAN_SPEED_UP, partial(api.read, body))
             caller = replace(caller, session=caller.session or request.session)
             reply, fitted = await self._send_fitted(caller, request, partial(_send_messages, send_body, request))

@@ -17,7 +17,8 @@ from recentd.actors.servers.http.caller import caller_of
 from recentd.actors.servers.http.errors import Refusal, bad_request
 from recentd.actors.servers.http.exchange import Exchange, Headers
 from recentd.actors.servers.http.forwarding import Forwarder
-from recentd.actors.servers.http.upstream import Upstream, UpstreamReply, end_to_end
+from recentd.actors.servers.http.upstream import Upstream, end_to_end
+from recentd.actors.servers.http.upstream_reply import UpstreamReply
 from recentd.actors.servers.http.usage import UsageReader
 
 

@@ -10,7 +10,7 @@ import msgspec
 from recentd.actors.router import Router
 from recentd.actors.runtime import threads
 from recentd.actors.servers.http import limits
-from recentd.actors.servers.http.decoding import has_too_many_values
+from recentd.actors.servers.http.decoding import UNREADABLE_ENCODING, has_too_many_values
 from recentd.actors.servers.http.errors import Refusal
 from recentd.actors.servers.http.exchange import Exchange
 from recentd.protocol import errors, requests
@@ -39,8 +39,7 @@ async def serve(exchange: Exchange, router: Router) -> None:
         raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED, BadRequest.code, "the JSON API takes only POST")
     body, encoding = await exchange.read_body()
     if encoding:
-        message = "the body is not gzip, deflate or zstd that can be read"
-        raise Refusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, BadRequest.code, message)
+        raise Refusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, BadRequest.code, UNREADABLE_ENCODING)
     router.counters["requests"] += 1
     request_id: int | str | None = None
     try:

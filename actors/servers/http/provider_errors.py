@@ -7,7 +7,7 @@ import msgspec
 
 from recentd.actors.llm.error_replies import classify_error, error_in
 from recentd.actors.llm.errors import TooLong
-from recentd.actors.servers.http.upstream import UpstreamReply
+from recentd.actors.servers.http.upstream_reply import UpstreamReply
 
 INVALID = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 _MAYBE_TOO_LONG = (*INVALID, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.TOO_MANY_REQUESTS)

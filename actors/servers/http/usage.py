@@ -27,7 +27,9 @@ class UsageReader:
         if self._done:
             return
         if self._streamed and (end := chunk.rfind(b"\n") + 1):
-            lines, self._pending = self._pending + chunk[:end], bytearray(chunk[end:])
+            lines = chunk
+            if self._pending or end < len(chunk):
+                lines, self._pending = bytes(self._pending + chunk[:end]), bytearray(chunk[end:])
             if _USAGE in lines or _TOO_LONG in lines:
                 for line in lines.splitlines():
                     self._read(line.removeprefix(b"data:"))
@@ -42,7 +44,7 @@ class UsageReader:
         self._read(self._pending.removeprefix(b"data:"))
         self._done = True
 
-    def _read(self, json: bytearray) -> None:
+    def _read(self, json: bytes | bytearray) -> None:
         if self._done:
             return
         with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
