@@ -37,7 +37,7 @@ REST_SECONDS = 1.0  # between passes over the conversations that have changed
 BUSY_REST_SECONDS = 3.0  # more on a busy daemon, because larger batches cost less for each message
 MAX_REST_SECONDS = 10.0  # after one batch, which may have waited for a database that was down
 SWEEP_SECONDS = 60.0
-SMALL_BACKLOG_BYTES = 128 * 1024  # a query reads this much in a few milliseconds, and so leaves it to the background
+SMALL_BACKLOG_BYTES = 64 * 1024  # a query reads this much in a few milliseconds, and so leaves it to the background
 MAX_RECALL_BACKLOG_BYTES = 8 * MIB  # a turn reads no more than this of what the index lacks
 ATTEMPTS = 3
 
