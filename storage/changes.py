@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from recentd.protocol.limits import MIB
 from recentd.protocol.replies import JobRecord
 from recentd.storage.past import Past
 from recentd.storage.records import (
@@ -50,6 +51,19 @@ class Rewrite(Struct, frozen=True):
     past: list[Past]
 
 
+class Draft(NamedTuple):
+    """The messages of one large change, stored but not visible yet."""
+
+    conversation: int  # 0 until its first Stage
+    token: int  # random, and not 0
+
+
+class Piece(NamedTuple):
+    seq: int
+    n: int
+    body: bytes
+
+
 class Change(Write[Head | Receipt | None], kw_only=True):
     """One atomic change to a conversation, applied only if `head` is still current, in the order of the fields.
 
@@ -68,6 +82,7 @@ class Change(Write[Head | Receipt | None], kw_only=True):
     amended: tuple[Entry, ...] = ()  # overwritten in place, with the same text
     displaced: tuple[Entry, ...] = ()  # added to the displaced, as an import brings them back
     entries: list[Entry] = []
+    draft: Draft | None = None  # it already holds `entries`, or the fork's messages; if it is lost, the result is None
     prefix_hashes: Sequence[bytes] = ()  # the gateway's, one for each of `entries`
     past: Sequence[Past] = ()  # where the same kind is stored for the same `through`, that one stays
     rewrite: Rewrite | None = None
@@ -82,6 +97,31 @@ class Change(Write[Head | Receipt | None], kw_only=True):
     @property
     def erases(self) -> bool:
         return self.rewrite is not None
+
+
+class Stage(Write[Draft | None]):
+    """Adds to a draft. Returns None if `head` is stale or the draft is lost."""
+
+    head: Head
+    draft: Draft
+    entries: list[Entry]  # one whose message is empty has it in pieces
+    piece: Piece | None = None
+
+
+class Abandon(Write[None]):
+    """Leaves the draft with this token to `Store.scrub`."""
+
+    token: int
+
+    @property
+    def erases(self) -> bool:
+        return True
+
+
+class Discard(Write[bool]):
+    """Removes some of a draft, or with the token 0, of what a rewind or an Erase has hidden. True if more is left."""
+
+    draft: Draft
 
 
 class Check(Write[Head | None]):
@@ -153,6 +193,9 @@ class IndexSweep(Write[None]):
 
 AnyWrite = (
     Change
+    | Stage
+    | Abandon
+    | Discard
     | Check
     | Erase
     | JobNote
@@ -163,7 +206,8 @@ AnyWrite = (
     | VectorBatch
     | IndexSweep
 )
-WriteResult = Head | Receipt | Lease | bool | None
+WriteResult = Head | Receipt | Draft | Lease | bool | None
 
+STEP_BYTES, STEP_ROWS = MIB // 2, 1_000  # how much of a large change one commit takes
 MAX_JOB_RECORDS = 100
 LEASE_SECONDS = 15.0

@@ -37,7 +37,7 @@ class Store(Protocol):
         """Applies all of `writes` durably, or none. Returns the result of each, in order."""
 
     def scrub(self) -> ScrubProgress:
-        """Overwrites some of what erased data left on disk. A read by another program can block it."""
+        """Removes some of an abandoned draft, or of what erased data left on disk. Another reader can block it."""
 
     def load(self, name: str) -> Stored | None: ...
 

@@ -1,19 +1,23 @@
 """The writer: the only actor that writes, to the store and to every recent.json. It starts first and stops last."""
 
 import contextlib
+import secrets
 from collections.abc import Hashable
 from typing import TypeVar, cast
 
 import attrs
 import trio
+from msgspec.structs import replace
 
 from recentd.actors.runtime.events import Monitor, log
+from recentd.actors.writer import steps
 from recentd.actors.writer.recent_json import RecentJsonWriter
 from recentd.actors.writer.scrubber import Scrubber
 from recentd.protocol.errors import StorageFailed, Unavailable
 from recentd.protocol.policy import Policy
-from recentd.storage.changes import AnyWrite, Change, Erase, Write
+from recentd.storage.changes import Abandon, AnyWrite, Change, Discard, Draft, Erase, Write
 from recentd.storage.recent_files import RecentFiles
+from recentd.storage.records import Head, Receipt
 from recentd.storage.store import Store
 
 R = TypeVar("R")
@@ -50,6 +54,34 @@ class Writer:
 
     async def commit(self, write: Write[R]) -> R:
         """What `write` gives, once it is durable and, if it erases, scrubbed. A cancelled caller does not undo it."""
+        if isinstance(write, Change):
+            if await steps.needs_steps(self._store, write):
+                return cast(R, await self._commit_in_steps(write))
+            if write.truncate is not None and not write.entries:
+                return cast(R, await self._commit_rewind(write))
+        return await self._commit_whole(write)
+
+    async def _commit_in_steps(self, change: Change) -> Head | Receipt | None:
+        token, result = 1 + secrets.randbits(62), None
+        try:
+            if draft := await steps.stage(self._store, change, token, self._commit_whole):
+                result = await self._commit_whole(replace(change, draft=draft))
+            return result
+        finally:
+            if not isinstance(result, Head):
+                self.note(("draft", token), Abandon(token))
+
+    async def _commit_rewind(self, change: Change) -> Head | Receipt | None:
+        """Removes the messages that it hides as well, or the next change would have to, all at once."""
+        result = await self._commit_whole(change)
+        try:
+            while isinstance(result, Head) and await self._commit_whole(Discard(Draft(result.id, 0))):
+                pass
+        except (StorageFailed, Unavailable):
+            self._scrubber.wake()
+        return result
+
+    async def _commit_whole(self, write: Write[R]) -> R:
         pending = _Pending(cast(AnyWrite, write))
         try:
             self._send.send_nowait(pending)

@@ -102,6 +102,8 @@ def _format_2(dialect: Dialect) -> list[str]:
             PRIMARY KEY (conversation, kind, through))""",
         f"CREATE TABLE prefixes ({dialect.id_column}, hash bytea NOT NULL)",
         "CREATE INDEX prefixes_by_hash ON prefixes (hash, id)",
+        "CREATE TABLE pieces (id bigint, n bigint, body bytea NOT NULL, PRIMARY KEY (id, n))",
+        f"CREATE TABLE drafts ({dialect.id_column}, token bigint NOT NULL, lease_holder bigint NOT NULL)",
         f"CREATE TABLE secret AS SELECT {random_hex} AS hex",
     ]
 

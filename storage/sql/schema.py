@@ -6,6 +6,7 @@ from hashlib import sha256
 MAX_N = (1 << 32) - 1
 RANGE_TABLES = ("messages", "displaced", "memos", "documents")  # in every format
 SETTINGS, LAYOUT, BACKOFF = 1, 2, 3  # the `n` of a conversation's documents
+ADD_MESSAGE = "INSERT INTO messages ROWS(bigint, text, bigint, bytea)"
 PUT_DOCUMENT = "INSERT INTO documents ROWS(bigint, bytea) ON CONFLICT (id) DO UPDATE SET body = excluded.body"
 
 _STEM_BYTES = 512  # PostgreSQL cannot index a whole long name

@@ -7,7 +7,7 @@ from msgspec.msgpack import decode
 from msgspec.structs import replace
 
 from recentd.protocol.replies import JobRecord, Listing
-from recentd.storage.changes import AnyWrite, WriteResult
+from recentd.storage.changes import AnyWrite, Discard, Stage, WriteResult
 from recentd.storage.past import P, Past, kind_of, unpacked
 from recentd.storage.records import (
     BreakerState,
@@ -24,10 +24,11 @@ from recentd.storage.records import (
 )
 from recentd.storage.search import index, owner_index, vectors
 from recentd.storage.search.records import OwnerIndexed, Unembedded, VectorBlock
-from recentd.storage.sql import prefixes
+from recentd.storage.sql import pieces, prefixes
 from recentd.storage.sql.database import Database, Session, xor_generation
 from recentd.storage.sql.identity import DaemonIdentity
 from recentd.storage.sql.schema import BACKOFF, LAYOUT, MAX_N, SETTINGS, id_range, name_columns, owner_column, row_id
+from recentd.storage.sql.writes import drafts
 from recentd.storage.sql.writes.group import apply_group
 from recentd.storage.store import Match, ScrubProgress
 
@@ -44,16 +45,16 @@ _MESSAGE_RANGES = f"""
 # Ids have no gaps, so a walk from one end stops at the byte limit without looking at the rest of the range.
 _WALK = """
     WITH RECURSIVE walk(id, bytes) AS (
-        SELECT id, CAST(length(message) AS bigint) FROM {table}
+        SELECT id, {size} FROM {table} t
         WHERE id = (SELECT {start}(id) FROM {table} WHERE id BETWEEN ? AND ?)
         UNION ALL
-        SELECT t.id, bytes + length(message) FROM walk CROSS JOIN {table} t
+        SELECT t.id, bytes + {size} FROM walk CROSS JOIN {table} t
         WHERE t.id = walk.id + {step} AND bytes <= ? AND walk.id <> ?)
     SELECT {seq}, time, tokens, message FROM {table}
     WHERE id BETWEEN (SELECT min(id) FROM walk) AND (SELECT max(id) FROM walk) ORDER BY id"""
-_OLDEST_MESSAGES = _WALK.format(table="messages", start="min", step=1, seq=f"id & {MAX_N}")
-_NEWEST_MESSAGES = _WALK.format(table="messages", start="max", step=-1, seq=f"id & {MAX_N}")
-_DISPLACED = _WALK.format(table="displaced", start="min", step=1, seq="seq")
+_OLDEST_MESSAGES = _WALK.format(table="messages", start="min", step=1, seq=f"id & {MAX_N}", size=pieces.MESSAGE_BYTES)
+_NEWEST_MESSAGES = _WALK.format(table="messages", start="max", step=-1, seq=f"id & {MAX_N}", size=pieces.MESSAGE_BYTES)
+_DISPLACED = _WALK.format(table="displaced", start="min", step=1, seq="seq", size="CAST(length(message) AS bigint)")
 _LISTINGS = """
     SELECT stem, rest, last, created, updated, backlog FROM names n CROSS JOIN conversations c
     WHERE c.id = n.id AND stem BETWEEN ? AND ? AND (stem, rest) >= (?, ?) AND (stem, rest) < (?, ?)
@@ -81,11 +82,19 @@ class SqlStore:
         return self._database.address
 
     def commit(self, writes: Sequence[AnyWrite]) -> list[WriteResult]:
-        with self._database.write(erasing=any(write.erases for write in writes)) as transaction:
+        erasing = any(write.erases for write in writes)
+        bulky = not {Stage, Discard}.isdisjoint(map(type, writes))
+        with self._database.write(erasing=erasing, bulky=bulky) as transaction:
             return apply_group(transaction, self._identity, writes)
 
     def scrub(self) -> ScrubProgress:
-        return self._database.scrub()
+        with self._database.read() as session:
+            draft = drafts.abandoned(session, self._identity)
+        if not draft:
+            return self._database.scrub()
+        with self._database.write(erasing=True, bulky=True) as transaction:
+            apply_group(transaction, self._identity, [Discard(draft)])
+        return "more"
 
     def load(self, name: str) -> Stored | None:
         stem, _, digest = name_columns(name)
@@ -103,8 +112,9 @@ class SqlStore:
                 since = last if layout.start or layout.clips else 0
                 tally = Tally(_tokens(session, conversation, settings.system + 1), layout_since=since)
             rows = session.batch(
-                _MESSAGE_RANGES, [id_range(conversation, *seqs) for seqs in _window_ranges(settings, layout)]
+                _MESSAGE_RANGES, [id_range(conversation, *seqs) for seqs in _window_ranges(settings, layout, last)]
             )
+            entries = pieces.whole_entries(session, conversation, sorted(rows))
         return Stored(
             head=Head(name, conversation, version ^ session.server_start, created),
             last=last,
@@ -113,7 +123,7 @@ class SqlStore:
             settings=xor_generation(settings, session),
             layout=layout,
             memo=decode(memo, type=Memo) if memo else None,
-            entries=[Entry(*row) for row in sorted(rows)],
+            entries=entries,
             backoff=backoff and xor_generation(backoff, session),
             tally=tally,
         )
@@ -126,10 +136,10 @@ class SqlStore:
         return self._heads("n.id > ? ORDER BY n.id LIMIT ?", after, limit)
 
     def entries(self, conversation: int, first: int, last: int, *, max_bytes: int, newest: bool = False) -> list[Entry]:
-        low, high = id_range(conversation, first, last)
-        sql, end = (_NEWEST_MESSAGES, low) if newest else (_OLDEST_MESSAGES, high)
-        with self._database.read() as session:
-            return [Entry(*row) for row in session.execute(sql, low, high, max_bytes, end)]
+        with self._database.read(snapshot=True) as session:
+            low, high = id_range(conversation, first, min(last, drafts.last_visible(session, conversation) or 0))
+            sql, end = (_NEWEST_MESSAGES, low) if newest else (_OLDEST_MESSAGES, high)
+            return pieces.whole_entries(session, conversation, session.execute(sql, low, high, max_bytes, end))
 
     def displaced(self, conversation: int, skip: int, limit: int, *, max_bytes: int) -> tuple[list[Entry], bool]:
         low, high = id_range(conversation, skip + 1, skip + limit)
@@ -270,11 +280,12 @@ class SqlStore:
 
 def _tokens(session: Session, conversation: int, first: int) -> int:
     sql = "SELECT CAST(coalesce(sum(tokens), 0) AS bigint) FROM messages WHERE id BETWEEN ? AND ?"
-    [(tokens,)] = session.execute(sql, *id_range(conversation, first))
+    last = drafts.last_visible(session, conversation) or 0
+    [(tokens,)] = session.execute(sql, *id_range(conversation, first, last))
     return int(tokens)
 
 
-def _window_ranges(settings: Settings, layout: Layout) -> list[tuple[int, int]]:
+def _window_ranges(settings: Settings, layout: Layout, last: int) -> list[tuple[int, int]]:
     """The ranges of seqs that a load reads. They do not overlap."""
     ranges = [(1, settings.system)]
     ranges += [(pin, pin) for pin in set(settings.pins) if settings.system < pin < layout.start]
@@ -283,4 +294,4 @@ def _window_ranges(settings: Settings, layout: Layout) -> list[tuple[int, int]]:
         if clipped >= first:
             ranges.append((first, clipped - 1))
             first = clipped + 1
-    return [*ranges, (first, MAX_N)]
+    return [*ranges, (first, last)]

@@ -23,6 +23,7 @@ _CACHED_STATEMENTS = 1_024
 _MAX_CACHED_BYTES = 24 * MIB
 _BYTES_PER_PARAMETER = 150
 _WAL_BYTES = 16 * MIB  # the size at which the log is checkpointed
+_BULKY_WAL_BYTES = 2 * MIB  # a large change logs each page only once, so a later checkpoint would just be longer
 _WAL_CHECK_SECONDS = 0.05
 _BUSY_SECONDS = 5.0
 _SHORT_WAIT_SECONDS = 0.02  # these two are waits for readers, during which nothing is written
@@ -141,7 +142,7 @@ class SqliteDatabase:
                 session.execute("COMMIT")
 
     @contextmanager
-    def write(self, *, erasing: bool = False) -> Iterator[_Session]:
+    def write(self, *, erasing: bool = False, bulky: bool = False) -> Iterator[_Session]:
         try:
             with self._session(self._writers) as session:
                 session.execute("BEGIN IMMEDIATE")
@@ -156,8 +157,8 @@ class SqliteDatabase:
         except StorageFailed:
             self._checkpoint(wait=0, truncate=True)  # on a full disk, this may make the room that a delete needs
             raise
-        if time.monotonic() > self._next_wal_check:
-            self._limit_wal_size()
+        if time.monotonic() > self._next_wal_check - (_WAL_CHECK_SECONDS if bulky else 0):
+            self._limit_wal_size(_BULKY_WAL_BYTES if bulky else _WAL_BYTES)
 
     def scrub(self) -> ScrubProgress:
         if not self._scrub_due:
@@ -226,10 +227,10 @@ class SqliteDatabase:
             self._unscrubbed_from = 0
         self._salt = salt
 
-    def _limit_wal_size(self) -> None:
+    def _limit_wal_size(self, size: int) -> None:
         pause = _WAL_CHECK_SECONDS
         with suppress(OSError):
-            if wal_is_past(self._wal, _WAL_BYTES, self._page_size) and not self._checkpoint(wait=_SHORT_WAIT_SECONDS):
+            if wal_is_past(self._wal, size, self._page_size) and not self._checkpoint(wait=_SHORT_WAIT_SECONDS):
                 pause = _RETRY_SECONDS
         self._next_wal_check = time.monotonic() + pause
 

@@ -10,14 +10,15 @@ from recentd.storage.records import Head, Receipt
 from recentd.storage.search import index
 from recentd.storage.sql.database import xor_generation
 from recentd.storage.sql.schema import (
+    ADD_MESSAGE,
     LAYOUT,
     PUT_DOCUMENT,
-    RANGE_TABLES,
     SETTINGS,
     id_range,
     name_columns,
     owner_column,
 )
+from recentd.storage.sql.writes import drafts
 from recentd.storage.sql.writes.history import rewrite_history, rewrite_rows
 from recentd.storage.sql.writes.jobs import record_job
 from recentd.storage.sql.writes.rounds import Round
@@ -36,14 +37,13 @@ _ADD_PREFIX = "INSERT INTO prefixes ROWS(bigint, bytea)"
 _ADD_PAST = "INSERT INTO past ROWS(bigint, bigint, bigint, bigint, bytea) ON CONFLICT DO NOTHING"
 _PUT_OWNER = "INSERT INTO owners ROWS(bigint, bytea) ON CONFLICT (id) DO UPDATE SET owner = excluded.owner"
 _DROP_OWNER = "DELETE FROM owners WHERE id IN (ROWS(bigint))"
-_ADD_MESSAGE = "INSERT INTO messages ROWS(bigint, text, bigint, bytea)"
 _ADD_RECEIPT = "INSERT INTO receipts ROWS(bigint, bytea, bytea, bigint)"
 _DROP_RANGE = """
     WITH v(low, high) AS (ROWS(bigint, bigint))
     DELETE FROM {table} WHERE id IN (SELECT t.id FROM v CROSS JOIN {table} t WHERE t.id BETWEEN v.low AND v.high)"""
 _DROP_MEMOS = _DROP_RANGE.format(table="memos")
 _ADD_MEMO = "INSERT INTO memos ROWS(bigint, bytea)"
-_ERASE_BY_RANGE = [_DROP_RANGE.format(table=table) for table in (*RANGE_TABLES, "prefixes", "vectors")]
+_ERASE_BY_RANGE = [_DROP_RANGE.format(table=table) for table in ("memos", "documents", "prefixes", "vectors")]
 _ERASE_BY_ID = [
     *index.ERASE_STATEMENTS,
     "DELETE FROM receipts WHERE conversation IN (ROWS(bigint))",
@@ -61,6 +61,12 @@ def apply_change(round_: Round, change: Change) -> Head | Receipt | None:
         return None
     if change.receipt and head.id in round_.receipts:
         return Receipt(change.receipt.key, *round_.receipts[head.id])
+    if not change.draft:
+        drafts.remove_hidden(round_, head.id)
+    elif drafts.is_intact(round_.transaction, change.draft):
+        drafts.finish(round_.transaction, change.draft)
+    else:
+        return None
 
     version = secrets.randbits(63)
     stored_version = version ^ round_.transaction.server_start
@@ -72,7 +78,9 @@ def apply_change(round_: Round, change: Change) -> Head | Receipt | None:
             _ADVANCE_HEAD, (head.id, stored_version, change.last, int(touched), change.time, int(change.backlog), tally)
         )
     else:
-        head = Head(head.name, next(round_.new_ids), version, change.time)
+        head = Head(
+            head.name, change.draft.conversation if change.draft else next(round_.new_ids), version, change.time
+        )
         round_.queue(_ADD_NAME, (head.id, *name_columns(head.name), change.time))
         round_.queue(_ADD_HEAD, (head.id, stored_version, change.last, change.time, int(change.backlog), tally))
     if change.source or change.truncate is not None or change.replaced or change.amended or change.displaced:
@@ -81,7 +89,8 @@ def apply_change(round_: Round, change: Change) -> Head | Receipt | None:
         rewrite_rows(round_.transaction, head.id, change.rewrite)
 
     base = head.id << 32
-    round_.queue(_ADD_MESSAGE, *[(base | e.seq, e.time, e.tokens, e.message) for e in change.entries])
+    if not change.draft:
+        round_.queue(ADD_MESSAGE, *[(base | e.seq, e.time, e.tokens, e.message) for e in change.entries])
     if change.prefix_hashes:
         round_.queue(_ADD_PREFIX, *zip([base | e.seq for e in change.entries], change.prefix_hashes, strict=True))
     for past in change.past:
@@ -108,6 +117,7 @@ def erase(round_: Round, head: Head) -> Head | None:
     if not round_.is_current(head):
         return None
     if head.id:
+        drafts.remove_some(round_.transaction, head.id, None)
         for sql in _ERASE_BY_RANGE:
             round_.queue(sql, id_range(head.id))
         for sql in _ERASE_BY_ID:

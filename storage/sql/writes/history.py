@@ -5,14 +5,19 @@ from msgspec.msgpack import encode
 from recentd.storage.changes import Change, Rewrite
 from recentd.storage.past import kind_of, packed
 from recentd.storage.search import index
+from recentd.storage.sql import pieces
 from recentd.storage.sql.database import Transaction
 from recentd.storage.sql.schema import MAX_N, id_range, row_id
+from recentd.storage.sql.writes import drafts
 
 _DISPLACE = f"""
     INSERT INTO displaced
     SELECT coalesce((SELECT max(id) FROM displaced WHERE id BETWEEN ? AND ?), ?) + row_number() OVER (ORDER BY id),
         id & {MAX_N}, time, tokens, message
     FROM messages WHERE id BETWEEN ? AND ?"""
+_IN_PIECES = "SELECT DISTINCT id FROM pieces WHERE id BETWEEN ? AND ?"
+_FILL_DISPLACED = "UPDATE displaced SET message = ? WHERE id BETWEEN ? AND ? AND seq = ? AND length(message) = 0"
+_DROP_PIECES = "DELETE FROM pieces WHERE id IN (ROWS(bigint))"
 _NEXT_EPOCH = "UPDATE conversations SET epoch = epoch + 1 WHERE id = ?"
 _OVERWRITE_MESSAGES = """
     WITH v(id, tokens, message) AS (ROWS(bigint, bigint, bytea))
@@ -25,11 +30,14 @@ def rewrite_history(transaction: Transaction, conversation: int, change: Change)
 
     def displace(first: int, last: int) -> None:
         execute(_DISPLACE, *id_range(conversation), row_id(conversation, 0), *id_range(conversation, first, last))
+        for (large,) in list(execute(_IN_PIECES, *id_range(conversation, first, last))):
+            execute(_FILL_DISPLACED, pieces.joined(transaction, large), *id_range(conversation), large & MAX_N)
 
     if change.source:
         shift = row_id(conversation, 0) - row_id(change.source.id, 0)
         copied = id_range(change.source.id, 0, change.last)
-        for table, columns in ("messages", "time, tokens, message"), ("memos", "body"), ("prefixes", "hash"):
+        tables = [] if change.draft else [("messages", "time, tokens, message"), ("pieces", "n, body")]
+        for table, columns in *tables, ("memos", "body"), ("prefixes", "hash"):
             execute(
                 f"INSERT INTO {table} SELECT id + ?, {columns} FROM {table} WHERE id BETWEEN ? AND ?",
                 shift,
@@ -43,7 +51,10 @@ def rewrite_history(transaction: Transaction, conversation: int, change: Change)
         index.truncate(transaction, conversation, keep)
         if change.displace:
             displace(keep + 1, MAX_N)
-        execute("DELETE FROM messages WHERE id BETWEEN ? AND ?", *id_range(conversation, keep + 1))
+        if change.entries:
+            drafts.remove_all(transaction, conversation, keep)
+        else:
+            drafts.remove_some(transaction, conversation, keep)
         execute("DELETE FROM memos WHERE id BETWEEN ? AND ?", *id_range(conversation, keep + 1 if keep else 0))
         execute("DELETE FROM prefixes WHERE id BETWEEN ? AND ?", *id_range(conversation, keep + 1))
         execute("DELETE FROM past WHERE conversation = ? AND since > ?", conversation, keep or -1)
@@ -53,7 +64,9 @@ def rewrite_history(transaction: Transaction, conversation: int, change: Change)
         index.replace(transaction, conversation, [entry.seq for entry in change.replaced])
         for entry in change.replaced:
             displace(entry.seq, entry.seq)
-    for entry in change.replaced + change.amended:
+    overwritten = change.replaced + change.amended
+    transaction.batch(_DROP_PIECES, [(row_id(conversation, entry.seq),) for entry in overwritten])
+    for entry in overwritten:
         execute(
             "UPDATE messages SET time = ?, tokens = ?, message = ? WHERE id = ?",
             *(entry.time, entry.tokens, entry.message, row_id(conversation, entry.seq)),
@@ -72,6 +85,7 @@ def rewrite_rows(transaction: Transaction, conversation: int, rewrite: Rewrite) 
     for table, numbered in ("messages", messages), ("displaced", rewrite.displaced):
         rows = [(row_id(conversation, n), entry.tokens, entry.message) for n, entry in numbered]
         transaction.batch(_OVERWRITE_MESSAGES.format(table=table), rows)
+    transaction.batch(_DROP_PIECES, [(row_id(conversation, seq),) for seq, _ in messages])
     for memo in rewrite.memos:
         transaction.execute("UPDATE memos SET body = ? WHERE id = ?", encode(memo), row_id(conversation, memo.covered))
     for past in rewrite.past:

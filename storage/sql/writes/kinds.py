@@ -3,21 +3,25 @@
 from typing import assert_never
 
 from recentd.storage.changes import (
+    Abandon,
     AnyWrite,
     BackoffNote,
     BreakerNote,
     Change,
     Check,
+    Discard,
+    Draft,
     Erase,
     IndexBatch,
     IndexSweep,
     JobNote,
     OwnerIndexBatch,
+    Stage,
     VectorBatch,
     WriteResult,
 )
 from recentd.storage.search import index, owner_index, vectors
-from recentd.storage.sql.writes import conversations, jobs
+from recentd.storage.sql.writes import conversations, drafts, jobs
 from recentd.storage.sql.writes.rounds import Needs, Round, subject_of
 
 
@@ -26,12 +30,17 @@ def needs(write: AnyWrite) -> Needs:
         case Change():
             heads = [write.head, write.source] if write.source else [write.head]
             return Needs(
-                [subject_of(head) for head in heads],
+                [*map(subject_of, heads), *_subjects_of(write.draft)],
                 heads=heads,
                 receipt=write.receipt,
                 state_of=write.head.id if write.job else 0,
-                new_id=not write.head.id,
+                new_id=not (write.head.id or write.draft),
             )
+        case Stage():
+            subjects = [subject_of(write.head), *_subjects_of(write.draft)]
+            return Needs(subjects, heads=[write.head], new_id=not (write.head.id or write.draft.conversation))
+        case Discard():
+            return Needs(_subjects_of(write.draft))
         case Check():
             return Needs([subject_of(write.head)], heads=[write.head], read_only=True)
         case Erase():
@@ -42,16 +51,29 @@ def needs(write: AnyWrite) -> Needs:
             return Needs(list({part.conversation for part in write.parts}))
         case VectorBatch():
             return Needs([write.block.conversation], state_of=write.block.conversation)
+        case Abandon():
+            return Needs([str(write.token)])
         case BreakerNote() | IndexSweep():
             return Needs([])
         case _:
             assert_never(write)
 
 
+def _subjects_of(draft: Draft | None) -> list[int | str]:
+    """Its conversation may have no row to lock, so its id and its token are locked as names."""
+    return [draft.conversation, *map(str, draft)] if draft else []
+
+
 def apply(round_: Round, write: AnyWrite) -> WriteResult:
     match write:
         case Change():
             return conversations.apply_change(round_, write)
+        case Stage():
+            return drafts.stage(round_, write)
+        case Abandon():
+            drafts.abandon(round_.transaction, write.token)
+        case Discard():
+            return drafts.discard(round_.transaction, write.draft)
         case Check():
             return write.head if round_.is_current(write.head) else None
         case Erase():

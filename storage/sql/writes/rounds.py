@@ -17,13 +17,14 @@ from recentd.storage.sql.database import Row, Transaction
 from recentd.storage.sql.identity import DaemonIdentity
 from recentd.storage.sql.schema import name_columns
 
-# Stale heads and idempotency keys that are already used. There are usually none, so no rows reach Python.
+# Stale heads, idempotency keys that are already used, and drafts. There are usually none, so no rows reach Python.
 _CONFLICTS = """
     WITH v(id, version, key) AS (ROWS(bigint, bigint, bytea))
-    SELECT v.id, coalesce(c.row_version, -1) <> v.version, r.content, r.seq FROM v
+    SELECT v.id, coalesce(c.row_version, -1) <> v.version, r.content, r.seq, d.id FROM v
     LEFT JOIN conversations c ON c.id = v.id
     LEFT JOIN receipts r ON r.conversation = v.id AND r.key = v.key
-    WHERE coalesce(c.row_version, -1) <> v.version OR r.seq IS NOT NULL"""
+    LEFT JOIN drafts d ON d.id = v.id
+    WHERE coalesce(c.row_version, -1) <> v.version OR r.seq IS NOT NULL OR d.id IS NOT NULL"""
 _TAKEN_NAMES = """
     WITH v(stem, digest) AS (ROWS(bytea, bytea))
     SELECT n.stem, n.rest FROM v CROSS JOIN names n WHERE n.stem = v.stem AND n.digest = v.digest"""
@@ -89,10 +90,13 @@ class Round:
         self.states: dict[int, LeaseAndEpoch] = {row[0]: LeaseAndEpoch(*row[1:]) for row in states}
         self.receipts: dict[int, tuple[bytes, int]] = {}  # by conversation: the content and seq under a used key
         self._stale: set[int | str] = {(stem + rest).decode() for stem, rest in taken_names}
-        for conversation, stale, content, seq in conflicts:
+        self.drafted: set[int] = set()  # the conversations that have hidden messages
+        for conversation, stale, content, seq, drafted in conflicts:
+            if drafted:
+                self.drafted.add(conversation)
             if stale:
                 self._stale.add(conversation)
-            else:
+            elif seq is not None:
                 self.receipts[conversation] = content, seq
 
     def is_current(self, head: Head) -> bool:
