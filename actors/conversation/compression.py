@@ -169,7 +169,7 @@ class Compression:
         state, window, gate = self._state, self._state.window, self._scheduler.gate
         if not (self._job or state.wanted):
             if not window.has_gap:
-                return None
+                return "more room: the budget is too small for the whole summary" if window.layout.squeezed else None
             if window.has_newer_memo and plan.in_tool_turn(window):
                 return "the end of the model's tool turn"
         if not gate.healthy:
