@@ -33,6 +33,8 @@ _SENTENCE_CHARS = 320
 _DIRECTIVE_CHARS = 2_000
 _END_SENTENCES = 2
 
+_DIRECTIVE_WORDS = words.DIRECTIVE_HINTS | words.FOREIGN_DIRECTIVES
+
 # The weight of a sentence, by its source. A model's memo weighs most, since it is already a summary.
 _PERSON, _MEMO, _CALL, _ASSISTANT, _RESULT = 1.0, 2.0, 0.7, 0.55, 0.3
 _DIRECTIVE_BONUS = 0.5  # added for a constraint or correction, however short; other sentences score below this
@@ -90,7 +92,9 @@ def digest(previous: str, entries: Sequence[Entry], max_tokens: int, *, quick: b
 def has_directive(text: str) -> bool:
     """Whether `text` seems to hold a rule or a correction. Of a long text, it reads the two ends."""
     text = _head_and_tail(text, _DIRECTIVE_CHARS).strip()
-    return bool(text) and any(_is_directive(sentence, _terms(sentence)) for sentence in _sentences(text))
+    if text.isascii() and _DIRECTIVE_WORDS.isdisjoint(_split_words(text)):
+        return False
+    return any(_is_directive(sentence, _terms(sentence)) for sentence in _sentences(text))
 
 
 def _lines_of_memo(memo: str) -> Iterator[_Line]:
@@ -171,9 +175,13 @@ def _sentences(text: str) -> list[str]:
 def _terms(text: str) -> frozenset[bytes | str]:
     """Words; and, for scripts without spaces, pairs of characters."""
     if text.isascii():
-        return frozenset(text.encode().translate(_TO_WORDS, b"'").split())
-    spaced = _NOT_A_WORD.sub(" ", text.replace("’", "")).lower().encode().translate(_TO_WORDS, b"'").split()
+        return frozenset(_split_words(text))
+    spaced = _split_words(_NOT_A_WORD.sub(" ", text.replace("’", "")).lower())
     return frozenset(spaced + _UNSPACED_PAIRS.findall(words.UNSPACED_FILLER.sub(" ", text)))
+
+
+def _split_words(text: str) -> list[bytes]:
+    return text.encode().translate(_TO_WORDS, b"'").split()
 
 
 def _is_directive(text: str, terms: frozenset[bytes | str]) -> bool:

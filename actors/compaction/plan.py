@@ -110,6 +110,8 @@ def wanted_job(window: Window) -> JobPlan | None:
         through = _last_before(window, _target_cut(window, _kept_messages(window)))
         if through > covered and has_more_than_task(window, through):
             return JobPlan("count", through)
+    if window.fill <= window.policy.soft:
+        return None
     if window.fill <= _soft(window) or window.space < MIN_ROOM or (window.has_newer_memo and _last_covered_cut(window)):
         return None
     through = window.closed_through

@@ -89,11 +89,18 @@ _WORD_CHARS_TO_W = bytes(ord("w") if _LONG_WORD.match(chr(byte) * 20) else 0 for
 _DIGITS_TO_D = bytes.maketrans(b"0123456789d", b"dddddddddd ")
 _NAME_WORDS = ("pass", "pwd", "密码", "secret", "token", "key")
 
+# The summary request, the ledger and the user's words each ask about the same message. Hashes, so that no text stays.
+_without_secrets: set[int] = set()
+_MAX_REMEMBERED = 16_384
+
 _Spans = Iterator[tuple[int, int]]
 
 
 def redacted(text: str, start: int = 0, stop: int | None = None) -> str:
     """`text[start:stop]` with each secret replaced, even one that the slice cuts. The slice bounds the cost."""
+    whole_text = start == 0 and stop is None
+    if whole_text and (key := hash((text, len(text)))) in _without_secrets:
+        return text
     start, stop, _ = slice(start, stop).indices(len(text))
     offset = max(0, start - _CHARS_BEFORE)
     around = text[offset : stop + _CHARS_AFTER]
@@ -105,6 +112,10 @@ def redacted(text: str, start: int = 0, stop: int | None = None) -> str:
             if first >= at or not parts:
                 parts += [text[at:first], REDACTED]
             at = last
+    if whole_text and not parts:
+        if len(_without_secrets) >= _MAX_REMEMBERED:
+            _without_secrets.clear()
+        _without_secrets.add(key)
     return "".join([*parts, text[at:stop]])
 
 
@@ -140,8 +151,11 @@ def _named_secrets(text: str) -> _Spans:
     lower = text.replace("İ", "I").lower()  # the one letter whose lower case is longer
     if "bearer" in lower or "authorization" in lower:
         yield from (header.span(1) for header in _AUTHORIZATION.finditer(lower))
-    at = min([found for word in _NAME_WORDS if (found := lower.find(word)) >= 0], default=len(lower))
-    while name := _SECRET_NAME.search(lower, at):
+    at = 0
+    # Looking for each word by itself is many times quicker than a search with the pattern.
+    for start in sorted([start for word in _NAME_WORDS if word in lower for start in _places_of(word, lower)]):
+        if start < at or not (name := _SECRET_NAME.match(lower, start)):
+            continue
         at, before = name.end(), lower[max(0, name.start() - 24) : name.start()]
         if not (name["sign"] or _FLAG.search(before)) or _CURSOR.search(before):
             continue
@@ -165,6 +179,12 @@ def _named_secrets(text: str) -> _Spans:
             yield end - len(value), end
         if secret or len(value) > 128:  # a long value is read once
             at = max(at, end)
+
+
+def _places_of(word: str, text: str) -> Iterator[int]:
+    at = -1
+    while (at := text.find(word, at + 1)) >= 0:
+        yield at
 
 
 def _is_secret(name: str, value: str, *, literal: bool, ends_line: bool) -> bool:

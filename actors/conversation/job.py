@@ -139,13 +139,11 @@ class Job:
         window, now = self.window, clock.now()
         entries = await self._batch(self._next_after(previous))
         ageing = previous is not None and now - previous.aged >= AGEING_SECONDS
-        task, words = await self._task(), ""
-        if task and task.seq <= entries[-1].seq:
-            words = await threads.compute(len(task.message), lambda: unfolded(read_packed(task.message)).text)
+        task_seq = window.settings.first_user if window.policy.keep_first_user else 0
         assignment = SummaryInput(
             memo=previous.text if previous else "",
-            task=words,
-            task_in_entries=task is not None and task.seq >= entries[0].seq,
+            task=await self._task(task_seq) if 0 < task_seq <= entries[-1].seq else "",
+            task_in_entries=task_seq >= entries[0].seq,
             entries=entries,
             max_tokens=window.summary_tokens,
             now=clock.stamp(),
@@ -156,16 +154,18 @@ class Job:
         text = await self._services.summarizer.summarize(assignment, self.work)
         return Memo(entries[-1].seq, text, previous.aged if previous and not ageing else now)
 
-    async def _task(self) -> Entry | None:
-        """The first user message as it is stored: an excerpt may hold half a secret, which would not be recognised."""
+    async def _task(self, seq: int) -> str:
+        """All of the first user message: a clipped one may hold half a secret, which would not be recognised."""
         window = self.window
-        if not (window.policy.keep_first_user and window.settings.first_user):
-            return None
-        seq = window.settings.first_user
+        if (excerpt := window.layout.task) and excerpt.whole:
+            return excerpt.text
         if (item := window.verbatim(seq)) and not window.layout.clips:
-            return item.entry
-        read = partial(self._services.store.entries, self.head.id, seq, seq, max_bytes=0)
-        return next(iter(await threads.read(read)), None)
+            found = [item.entry]
+        else:
+            found = await threads.read(partial(self._services.store.entries, self.head.id, seq, seq, max_bytes=0))
+        if not found:
+            return ""
+        return await threads.compute(len(found[0].message), lambda: unfolded(read_packed(found[0].message)).text)
 
     async def _batch(self, first: int) -> list[Entry]:
         window, most = self.window, self._services.summarizer.batch_tokens * _BYTES_PER_TOKEN
