@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw
 
-from recentd.actors.compaction.rounds import Item, item_of, unpack
+from recentd.actors.compaction.rounds import Item, item_from, unpack
 from recentd.actors.compaction.tokens import count_message
 from recentd.protocol.errors import BadRequest, TooLarge
 from recentd.protocol.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, MAX_NESTING
@@ -37,10 +37,11 @@ def admit(
 
 def checked(packed: bytes, index: int, seq: int, time: str) -> Item:
     try:
-        reading = read_new(json_message(packed))
+        message = json_message(packed)
+        reading = read_new(message)
     except (BadRequest, TooLarge) as error:
         raise type(error)(f"messages[{index}]: {error}") from None
-    return item_of(Entry(seq, time, count_message(reading), packed), reading)
+    return item_from(Entry(seq, time, count_message(reading), packed), message, reading)
 
 
 def json_message(packed: bytes) -> Message:

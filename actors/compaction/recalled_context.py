@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from recentd.actors.compaction.grouping import standalone
 from recentd.actors.compaction.recall import recall_block
-from recentd.actors.compaction.rounds import items_of, pack, standalone, unpack
+from recentd.actors.compaction.rounds import items_of, pack, unpack
 from recentd.actors.compaction.tokens import count_message
 from recentd.actors.compaction.window import Window
 from recentd.protocol.messages import Message, read

@@ -11,22 +11,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from recentd.actors.compaction.cache_marks import MAX_CACHE_MARKS, count_marks, with_newest_marks
+from recentd.actors.compaction.grouping import grouped, regrouped, standalone
 from recentd.actors.compaction.opening import Pin
-from recentd.actors.compaction.rounds import (
-    Group,
-    Item,
-    grouped,
-    item_of,
-    items_of,
-    pack,
-    regrouped,
-    standalone,
-    unsigned,
-)
+from recentd.actors.compaction.rounds import Group, Item, item_from, item_of, items_of, pack, unpack, unsigned
 from recentd.actors.compaction.tokens import REQUEST_FRAMING, count_message
 from recentd.protocol.errors import BadRequest
 from recentd.protocol.limits import MAX_CONTEXT_BYTES
-from recentd.protocol.messages import read_packed
+from recentd.protocol.messages import read
 from recentd.protocol.messages.editing import acknowledgement, conversation_shape
 from recentd.protocol.messages.shapes import SHAPES_BY_NAME
 from recentd.protocol.policy import Policy, resolve_policy
@@ -376,5 +367,8 @@ def stored_item(entry: Entry, settings: Settings) -> Item:
     """A message from the store. Format 1 gave each medium a flat count and labels none, so those are counted again."""
     if entry.seq >= settings.counted_from > 0:
         return item_of(entry)
-    reading = read_packed(entry.message)
-    return item_of(replace(entry, tokens=count_message(reading)) if reading.media or reading.labels else entry, reading)
+    message = unpack(entry.message)
+    reading = read(message)
+    if reading.media or reading.labels:
+        entry = replace(entry, tokens=count_message(reading))
+    return item_from(entry, message, reading)

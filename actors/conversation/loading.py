@@ -7,10 +7,11 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import replace
 
+from recentd.actors.compaction.grouping import grouped
 from recentd.actors.compaction.ledger import ledger_text, redact_ledger, rewind_ledger
 from recentd.actors.compaction.plan import settled
 from recentd.actors.compaction.redaction import redacted
-from recentd.actors.compaction.rounds import Item, grouped, item_of, items_of, same_turn
+from recentd.actors.compaction.rounds import Item, item_of, items_of, same_turn
 from recentd.actors.compaction.step import with_what_left
 from recentd.actors.compaction.user_messages import has_later_request
 from recentd.actors.compaction.window import MIN_ROOM, Window, restored, stored_item
