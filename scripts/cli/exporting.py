@@ -17,6 +17,7 @@ import msgspec
 from recentd.protocol import Client, Conflict, NotFound
 from recentd.protocol.replies import Listing
 from recentd.scripts.cli.connect import listing, listings, owner_option, prefix_option, required_listing, with_client
+from recentd.scripts.cli.owners import naming_gateway_owners
 from recentd.scripts.cli.parallel import in_parallel
 from recentd.scripts.cli.terminal import progress
 from recentd.scripts.cli.text import as_json, counted, label
@@ -36,6 +37,7 @@ _FORMATS = click.Choice(["jsonl", "neko"], case_sensitive=False)
 @click.option("--format", "format_", type=_FORMATS, default="jsonl", show_default=True)
 @click.option("--force", is_flag=True, help="Replace the output file if it exists.")
 @with_client
+@naming_gateway_owners
 def export_command(
     client: Client,
     names: tuple[str, ...],
