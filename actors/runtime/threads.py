@@ -3,6 +3,7 @@
 import contextlib
 import signal
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TypeVar
 
 import trio
@@ -36,9 +37,27 @@ async def compute(size: int, work: Callable[[], T]) -> T:
     return await trio.to_thread.run_sync(work, abandon_on_cancel=True)
 
 
+async def run(work: Callable[[], T], limiter: trio.CapacityLimiter) -> T:
+    """Like `trio.to_thread.run_sync` at half the cost. `work` has no context variables, and cannot call back."""
+    await trio.lowlevel.checkpoint_if_cancelled()
+    try:
+        limiter.acquire_nowait()
+    except trio.WouldBlock:
+        await limiter.acquire()
+    try:
+        wake = partial(
+            trio.lowlevel.current_trio_token().run_sync_soon, trio.lowlevel.reschedule, trio.lowlevel.current_task()
+        )
+        trio.lowlevel.start_thread_soon(work, wake)
+        result: T = await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
+        return result
+    finally:
+        limiter.release()
+
+
 async def read(work: Callable[[], T]) -> T:
     """Runs a blocking read of the store. It is never abandoned, so the store is idle when it is closed."""
-    return await trio.to_thread.run_sync(work, limiter=_limiter("read"))
+    return await run(work, _limiter("read"))
 
 
 async def search(work: Callable[[], T]) -> T:

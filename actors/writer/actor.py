@@ -3,12 +3,14 @@
 import contextlib
 import secrets
 from collections.abc import Hashable
+from functools import partial
 from typing import TypeVar, cast
 
 import attrs
 import trio
 from msgspec.structs import replace
 
+from recentd.actors.runtime import threads
 from recentd.actors.runtime.events import Monitor, log
 from recentd.actors.writer import steps
 from recentd.actors.writer.recent_json import RecentJsonWriter
@@ -142,7 +144,7 @@ class Writer:
         if not writes:
             return
         try:
-            results = await trio.to_thread.run_sync(self._store.commit, writes, limiter=self._thread)
+            results = await threads.run(partial(self._store.commit, writes), self._thread)
         except Exception as error:
             if isinstance(error, StorageFailed | Unavailable):
                 self._notes = notes | self._notes

@@ -18,7 +18,7 @@ import trio.testing
 
 from recentd.actors.config import Config
 from recentd.actors.daemon import open_actors
-from recentd.actors.runtime import calls, clock
+from recentd.actors.runtime import calls, clock, threads
 from recentd.actors.runtime.events import log
 from recentd.actors.search import indexer
 from recentd.actors.summarizer.model import ModelSummarizer
@@ -220,6 +220,7 @@ def simulate(scenario, seed=0, **options):
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.setattr(clock, "now", lambda: EPOCH + virtual_clock.current_time())
         patch.setattr(trio.to_thread, "run_sync", in_thread)
+        patch.setattr(threads, "run", lambda work, _: in_thread(work))
         patch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)  # the hook that Hypothesis uses
         patch.setattr(trio._core._run, "_r", random.Random(seed))
         patch.setattr(random, "random", random.Random(seed).random)
