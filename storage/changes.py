@@ -68,7 +68,7 @@ class Change(Write[Head | Receipt | None], kw_only=True):
     """One atomic change to a conversation, applied only if `head` is still current, in the order of the fields.
 
     Returns the new Head; or None if `head` is stale (for id 0: if the name is taken); or, with nothing changed,
-    the earlier Receipt if `receipt.key` is known.
+    the earlier Receipt if the key of one of `receipts` is known.
     """
 
     head: Head
@@ -88,7 +88,7 @@ class Change(Write[Head | Receipt | None], kw_only=True):
     rewrite: Rewrite | None = None
     tally: Tally | None = None  # None has the next load count the messages again
     owner: str | None = None  # None leaves it as it is, and "" removes it
-    receipt: Receipt | None = None
+    receipts: Sequence[Receipt] = ()  # one for each append that had a key
     settings: Settings | None = None  # None leaves it as it is
     layout: Layout | None = None
     memo: Memo | None = None  # becomes the newest: any memo that covers as much or more is dropped

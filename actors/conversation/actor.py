@@ -5,6 +5,7 @@ It takes one item from the mailbox at a time, and never waits for a model. A cal
 
 import contextlib
 from functools import partial
+from typing import cast
 
 import trio
 
@@ -40,7 +41,7 @@ class Conversation:
         self._state = ConversationState(self._name, services, partial(scheduler.restore_backoff, self._name))
         self._compression = Compression(self._state, services, scheduler, nursery, mailbox.send.send)
         self._parked = ParkedCalls(nursery, partial(mailbox.signal, Signal.WAKE))
-        self._serving: Call | None = None
+        self._serving: list[Call] = []
         self._closed = False
         mailbox.gauge = self._gauge
 
@@ -48,9 +49,13 @@ class Conversation:
         mailbox, state = self._mailbox, self._state
         try:
             while not self._finished:
-                mail = await mailbox.inbox.receive()
+                mail = await mailbox.receive()
                 if isinstance(mail, Call):
-                    await self._serve(mail)
+                    if mail.answered:
+                        continue  # it shared the commit of an earlier append
+                    behind = mailbox.appends_behind(mail)
+                    if not (behind and await self._serve_together([mail, *behind])):
+                        await self._serve(mail)
                     if state.loaded or mailbox.busy:
                         await self._advance()
                 elif isinstance(mail, Report):
@@ -75,7 +80,7 @@ class Conversation:
         return leaving and not mailbox.busy and mailbox.empty
 
     async def _serve(self, call: Call) -> None:
-        self._serving = call
+        self._serving = [call]
         try:
             if self._mailbox.stopping:
                 raise Unavailable("the daemon is shutting down")
@@ -86,14 +91,37 @@ class Conversation:
                 call.answer(result)
         except RecentdError as error:
             call.fail(error)
-        self._serving = None
+        self._serving = []
+
+    async def _serve_together(self, calls: list[Call]) -> bool:
+        """Pipelined appends, of which all but the first are still in the mailbox. False if none was served."""
+        if self._mailbox.stopping:
+            return False
+        appends, size = [cast(requests.Append, call.request) for call in calls], sum(call.size for call in calls)
+
+        async def append() -> list[int] | None:
+            self._resume()
+            return await commands.append_together(self._state, appends, size)
+
+        self._serving = calls
+        try:
+            for call, seq in zip(calls, await self._state.on_current_version(append, verify=False) or (), strict=False):
+                call.answer(replies.Appended(seq))
+        except RecentdError as error:
+            for call in calls:
+                call.fail(error)
+        self._serving = []
+        return calls[0].answered
+
+    def _resume(self) -> None:
+        self._state.resume()
+        self._closed = False
 
     async def _dispatch(self, call: Call) -> object:
         """The result, or None if the caller will be answered later. Each op has its line here."""
         state, services, request = self._state, self._services, call.request
         if not isinstance(request, requests.INSPECTIONS):
-            state.resume()
-            self._closed = False
+            self._resume()
         match request:
             case requests.Append(displaced=list(seqs)):
                 return await commands.add_displaced(state, request, seqs, call.size)
@@ -243,8 +271,8 @@ class Conversation:
         return queries.gauge(self._state, self._compression.job_kind)
 
     def _fail_callers(self, error: RecentdError) -> None:
-        if self._serving:
-            self._serving.fail(error)
+        for call in self._serving:
+            call.fail(error)
         self._parked.fail_all(error)
         with contextlib.suppress(Exception):  # its state may be what is broken
             self._compression.abandon(error)

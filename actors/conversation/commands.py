@@ -1,6 +1,7 @@
 """The requests that change a conversation's messages, pins or policy. Each is one atomic commit."""
 
 import hashlib
+from collections.abc import Sequence
 from functools import partial
 
 from msgspec.msgpack import encode
@@ -36,14 +37,46 @@ async def append(state: ConversationState, request: requests.Append, size: int) 
         await (state.verify() if window is state.window else state.commit(await state.with_room(window)))
         return window.last
 
-    if window.groups and window.groups[-1].open:
-        size += window.groups[-1].size  # it is grouped again, and perhaps repaired
     work = partial(_appended, window, request, clock.stamp(), state.served_form)
-    window, items, receipt = await threads.compute(size, work)
+    window, items, receipt = await threads.compute(size + _regrouped_size(window), work)
     window = with_report(state, window, request.input_tokens)
-    earlier = await state.commit(window, entries=[item.entry for item in items], receipt=receipt)
+    earlier = await state.commit(window, entries=[item.entry for item in items], receipts=[receipt] if receipt else ())
     _check_retry(receipt, earlier)
     return earlier.seq if earlier else window.last
+
+
+async def append_together(state: ConversationState, appends: Sequence[requests.Append], size: int) -> list[int] | None:
+    """Stores several appends in one commit, and returns the last seq of each.
+
+    Returns None, with nothing stored, if one is refused or is a retry. They must then be served one at a time.
+    """
+    work = partial(_all_appended, state.window, appends, clock.stamp(), state.served_form)
+    if not (appended := await threads.compute(size + _regrouped_size(state.window), work)):
+        return None
+    window, entries, receipts, seqs = appended
+    return None if await state.commit(window, entries=entries, receipts=receipts) else seqs
+
+
+def _all_appended(
+    window: Window, appends: Sequence[requests.Append], now: str, served: tuple[int, int] | None
+) -> tuple[Window, list[Entry], list[Receipt], list[int]] | None:
+    entries, receipts, seqs = [], [], []
+    for request in appends:
+        if request.last not in (None, window.last):
+            return None
+        try:
+            window, items, receipt = _appended(window, request, now, served)
+        except Exception:  # it will fail again by itself, and spare the others
+            return None
+        entries += [item.entry for item in items]
+        receipts += [receipt] if receipt else []
+        seqs.append(window.last)
+    return (window, entries, receipts, seqs) if len({receipt.key for receipt in receipts}) == len(receipts) else None
+
+
+def _regrouped_size(window: Window) -> int:
+    """An open last group is grouped again with the new messages, and perhaps repaired."""
+    return window.groups[-1].size if window.groups and window.groups[-1].open else 0
 
 
 def with_report(state: ConversationState, window: Window, input_tokens: int | None) -> Window:
@@ -80,7 +113,7 @@ async def add_displaced(state: ConversationState, request: requests.Append, seqs
         return entries, _receipt(request.key, [encode(seqs), *messages], window.last)
 
     entries, receipt = await threads.compute(size, checked)
-    _check_retry(receipt, await state.commit(window, displaced=entries, receipt=receipt))
+    _check_retry(receipt, await state.commit(window, displaced=entries, receipts=[receipt] if receipt else ()))
     return Appended(window.last)
 
 

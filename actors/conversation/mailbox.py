@@ -1,6 +1,7 @@
 """A conversation's one bounded channel. The supervisor owns it, so queued requests outlive a crash."""
 
 import contextlib
+from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
 
@@ -9,9 +10,12 @@ import trio
 
 from recentd.actors.conversation.job import Report
 from recentd.actors.runtime.calls import Call
+from recentd.protocol.limits import MIB
 from recentd.protocol.replies import Gauge
+from recentd.protocol.requests import Append
 
 MAILBOX_SIZE = 256  # their bytes are bounded by the connections that they came on
+_RUN_BYTES = MIB // 4  # of the appends that share a commit
 
 
 class Signal(Enum):
@@ -35,15 +39,42 @@ class Mailbox:
     busy: bool = False
     gauge: Callable[[], Gauge] | None = None
     send: trio.MemorySendChannel[Mail] = attrs.field(init=False)
-    inbox: trio.MemoryReceiveChannel[Mail] = attrs.field(init=False)
+    _inbox: trio.MemoryReceiveChannel[Mail] = attrs.field(init=False)
+    _ahead: deque[Mail] = attrs.field(init=False, factory=deque)  # out of the channel, but not taken yet
 
     def __attrs_post_init__(self) -> None:
-        self.send, self.inbox = trio.open_memory_channel[Mail](MAILBOX_SIZE)
+        self.send, self._inbox = trio.open_memory_channel[Mail](MAILBOX_SIZE)
 
     @property
     def empty(self) -> bool:
-        return not self.inbox.statistics().current_buffer_used
+        return not (self._ahead or self._inbox.statistics().current_buffer_used)
+
+    async def receive(self) -> Mail:
+        return self._ahead.popleft() if self._ahead else await self._inbox.receive()
+
+    def receive_nowait(self) -> Mail:
+        return self._ahead.popleft() if self._ahead else self._inbox.receive_nowait()
+
+    def appends_behind(self, first: Call) -> list[Call]:
+        """The waiting appends that could share a commit with `first`. They stay here, and are offered only once."""
+        run: list[Call] = []
+        size = first.size
+        if not self._ahead and _is_plain_append(first):
+            while self._inbox.statistics().current_buffer_used and len(run) < MAILBOX_SIZE:
+                self._ahead.append(mail := self._inbox.receive_nowait())
+                if not (isinstance(mail, Call) and _is_plain_append(mail)) or (size := size + mail.size) > _RUN_BYTES:
+                    break
+                run.append(mail)
+        return run
 
     def signal(self, signal: Signal) -> None:
         with contextlib.suppress(trio.WouldBlock):  # a full mailbox wakes it anyway
             self.send.send_nowait(signal)
+
+
+def _is_plain_append(call: Call) -> bool:
+    """Not a turn, whose context is that of its own moment."""
+    request = call.request
+    if type(request) is not Append:
+        return False
+    return bool(request.messages) and request.displaced is None and request.input_tokens is None

@@ -41,7 +41,7 @@ class Edits(TypedDict, total=False):
     amended: tuple[Entry, ...]
     displaced: tuple[Entry, ...]
     entries: list[Entry]
-    receipt: Receipt | None
+    receipts: Sequence[Receipt]
     prefix_hashes: Sequence[bytes]
     rewrite: Rewrite
     memo: Memo

@@ -133,7 +133,7 @@ class Supervisor:
     def _refuse_all(self, mailbox: Mailbox) -> None:
         error = Internal(f"the conversation crashed {MAX_RESTARTS} times, and rests for up to {RESTART_SECONDS:.0f} s")
         while not mailbox.empty:
-            mail = mailbox.inbox.receive_nowait()
+            mail = mailbox.receive_nowait()
             if isinstance(mail, Call):
                 mail.fail(error)
         self.scheduler.release_slot(mailbox.name)

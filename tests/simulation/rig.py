@@ -33,20 +33,18 @@ _IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None  # nothing h
 _WORDS = "the plan is to read each file and then say what has to change before we go on to the next step".split()  # noqa: SIM905
 
 
+class Crash:
+    """A request that crashes the conversation that serves it."""
+
+    @property
+    def __class__(self):  # `isinstance` asks for it
+        raise Injected
+
+
 class Call(calls.Call):
     def __init__(self, request, size):
         self.done, self.outcome = trio.Event(), None
         super().__init__(request, size, Call._finish)
-
-    @property
-    def request(self):
-        if self._request is None:  # this crashes the conversation that serves it
-            raise Injected
-        return self._request
-
-    @request.setter
-    def request(self, request):
-        self._request = request
 
     def _finish(self, outcome):
         self.outcome = outcome
@@ -119,7 +117,7 @@ class Rig(logging.Handler):
         if "messages" in fields:
             fields["messages"] = [msgspec.Raw(msgspec.msgpack.encode(message)) for message in fields["messages"]]
             size = sum(map(len, fields["messages"]))
-        call = Call(None if op == "crash" else getattr(requests, op.title())(conversation=name, **fields), size)
+        call = Call(Crash() if op == "crash" else getattr(requests, op.title())(conversation=name, **fields), size)
         if self.actors is None:
             call.fail(Unavailable("nobody is listening"))
         else:

@@ -59,8 +59,8 @@ def apply_change(round_: Round, change: Change) -> Head | Receipt | None:
     head = change.head
     if not round_.is_current(head) or (change.source and not round_.is_current(change.source)):
         return None
-    if change.receipt and head.id in round_.receipts:
-        return Receipt(change.receipt.key, *round_.receipts[head.id])
+    if head.id in round_.receipts:
+        return round_.receipts[head.id]
     if not change.draft:
         drafts.remove_hidden(round_, head.id)
     elif drafts.is_intact(round_.transaction, change.draft):
@@ -99,8 +99,8 @@ def apply_change(round_: Round, change: Change) -> Head | Receipt | None:
         round_.queue(_PUT_OWNER, (head.id, owner_column(change.owner)))
     elif change.owner is not None:
         round_.queue(_DROP_OWNER, (head.id,))
-    if change.receipt:
-        round_.queue(_ADD_RECEIPT, (head.id, change.receipt.key, change.receipt.content, change.receipt.seq))
+    for receipt in change.receipts:
+        round_.queue(_ADD_RECEIPT, (head.id, receipt.key, receipt.content, receipt.seq))
     if change.settings:
         round_.queue(PUT_DOCUMENT, (base | SETTINGS, encode(xor_generation(change.settings, round_.transaction))))
     if change.layout:

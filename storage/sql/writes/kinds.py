@@ -32,7 +32,7 @@ def needs(write: AnyWrite) -> Needs:
             return Needs(
                 [*map(subject_of, heads), *_subjects_of(write.draft)],
                 heads=heads,
-                receipt=write.receipt,
+                receipts=write.receipts,
                 state_of=write.head.id if write.job else 0,
                 new_id=not (write.head.id or write.draft),
             )

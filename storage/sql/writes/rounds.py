@@ -20,7 +20,7 @@ from recentd.storage.sql.schema import name_columns
 # Stale heads, idempotency keys that are already used, and drafts. There are usually none, so no rows reach Python.
 _CONFLICTS = """
     WITH v(id, version, key) AS (ROWS(bigint, bigint, bytea))
-    SELECT v.id, coalesce(c.row_version, -1) <> v.version, r.content, r.seq, d.id FROM v
+    SELECT v.id, coalesce(c.row_version, -1) <> v.version, r.key, r.content, r.seq, d.id FROM v
     LEFT JOIN conversations c ON c.id = v.id
     LEFT JOIN receipts r ON r.conversation = v.id AND r.key = v.key
     LEFT JOIN drafts d ON d.id = v.id
@@ -40,7 +40,7 @@ class Needs(NamedTuple):
 
     subjects: Sequence[int | str]  # the ids of the conversations that it depends on, and names that it takes or frees
     heads: Sequence[Head] = ()  # to be checked, for `Round.is_current`
-    receipt: Receipt | None = None  # to be looked up in the conversation of the first head, for `Round.receipts`
+    receipts: Sequence[Receipt] = ()  # to be looked up in the conversation of the first head, for `Round.receipts`
     state_of: int = 0  # a conversation, for `Round.states`
     new_id: bool = False  # it may take one from `Round.new_ids`
     read_only: bool = False  # its subjects need no lock
@@ -70,8 +70,11 @@ class Round:
         for need in needs:
             for head in need.heads:
                 if head.id:
-                    receipt_key = need.receipt.key if need.receipt and head is need.heads[0] else b""
-                    heads.append((head.id, head.version ^ transaction.server_start, receipt_key))
+                    version = head.version ^ transaction.server_start
+                    if need.receipts and head is need.heads[0]:
+                        heads += [(head.id, version, receipt.key) for receipt in need.receipts]
+                    else:
+                        heads.append((head.id, version, b""))
                 else:
                     stem, _, digest = name_columns(head.name)
                     names.append((stem, digest))
@@ -88,16 +91,16 @@ class Round:
 
         self.new_ids: Iterator[int] = iter([row[0] for row in id_rows])
         self.states: dict[int, LeaseAndEpoch] = {row[0]: LeaseAndEpoch(*row[1:]) for row in states}
-        self.receipts: dict[int, tuple[bytes, int]] = {}  # by conversation: the content and seq under a used key
+        self.receipts: dict[int, Receipt] = {}  # by conversation: what is stored under a used key
         self._stale: set[int | str] = {(stem + rest).decode() for stem, rest in taken_names}
         self.drafted: set[int] = set()  # the conversations that have hidden messages
-        for conversation, stale, content, seq, drafted in conflicts:
+        for conversation, stale, key, content, seq, drafted in conflicts:
             if drafted:
                 self.drafted.add(conversation)
             if stale:
                 self._stale.add(conversation)
             elif seq is not None:
-                self.receipts[conversation] = content, seq
+                self.receipts[conversation] = Receipt(key, content, seq)
 
     def is_current(self, head: Head) -> bool:
         """Whether nothing was written since `head`. For id 0: whether the name is free."""

@@ -80,8 +80,8 @@ async def test_a_failed_append_leaves_nothing_and_a_repeated_one_is_stored_once(
     async with writing(store) as writer:
         with pytest.raises(StorageFailed):
             await writer.commit(change(Head("c"), LAST, entries=batch))
-        head = await writer.commit(change(Head("c"), LAST, entries=batch, receipt=receipt))
-        again = change(head, 2 * LAST, entries=entries(LAST + 1, 2 * LAST), receipt=receipt)
+        head = await writer.commit(change(Head("c"), LAST, entries=batch, receipts=[receipt]))
+        again = change(head, 2 * LAST, entries=entries(LAST + 1, 2 * LAST), receipts=[receipt])
         assert await writer.commit(again) == receipt
     scrub(store)
     assert (history(store, head), rows(store)) == (batch, [LAST, 3, 0])

@@ -86,10 +86,10 @@ def test_updated_follows_messages_only(store):
 
 def test_a_known_key_gives_its_receipt_and_stores_nothing(store):
     first = Receipt(b"key", b"content", 3)
-    head = create(store, receipt=first)
-    assert commit(store, change(head, 4, entries=[entry(4)], receipt=Receipt(b"key", b"other", 4))) == first
+    head = create(store, receipts=[first])
+    assert commit(store, change(head, 4, entries=[entry(4)], receipts=[Receipt(b"key", b"other", 4)])) == first
     assert store.load("c").head == head
-    assert isinstance(create(store, "another", receipt=first), Head)
+    assert isinstance(create(store, "another", receipts=[first]), Head)
 
 
 def test_writes_to_one_conversation_in_one_group_apply_in_order(store):
@@ -145,14 +145,14 @@ def test_a_memo_drops_those_that_cover_as_much(store):
 
 
 def test_truncating_drops_later_messages_memos_and_keys(store):
-    head = create(store, count=2, memo=memo(0), receipt=Receipt(b"early", b"", 2))
-    head = commit(store, change(head, 4, entries=entries(3, 4), memo=memo(3), receipt=Receipt(b"late", b"", 4)))
+    head = create(store, count=2, memo=memo(0), receipts=[Receipt(b"early", b"", 2)])
+    head = commit(store, change(head, 4, entries=entries(3, 4), memo=memo(3), receipts=[Receipt(b"late", b"", 4)]))
     head = commit(store, change(head, 3, truncate=2, entries=[entry(3, "new")]))
     assert history(store, head) == [*entries(1, 2), entry(3, "new")]
     assert store.load("c").memo == memo(0)
     assert store.displaced(head.id, 0, 9, max_bytes=ALL) == ([], False)
-    assert commit(store, change(head, 3, receipt=Receipt(b"early", b"", 3))) == Receipt(b"early", b"", 2)
-    head = commit(store, change(head, 3, receipt=Receipt(b"late", b"", 3)))
+    assert commit(store, change(head, 3, receipts=[Receipt(b"early", b"", 3)])) == Receipt(b"early", b"", 2)
+    head = commit(store, change(head, 3, receipts=[Receipt(b"late", b"", 3)]))
     commit(store, change(head, 0, truncate=0))
     assert (store.load("c").entries, store.load("c").memo) == ([], None)
 
@@ -189,15 +189,15 @@ def test_a_fork_copies_messages_and_memos_and_then_stands_alone(store):
 
 def test_a_fork_knows_the_keys_of_the_messages_that_it_took(store):
     early, late = Receipt(b"early", b"", 3), Receipt(b"late", b"", 4)
-    source = commit(store, change(create(store, receipt=early), 4, entries=[entry(4)], receipt=late))
+    source = commit(store, change(create(store, receipts=[early]), 4, entries=[entry(4)], receipts=[late]))
     fork = commit(store, change(Head("fork"), 3, source=source))
-    assert commit(store, change(fork, 4, entries=[entry(4)], receipt=early)) == early
-    assert commit(store, change(fork, 4, entries=[entry(4)], receipt=late)) == store.head("fork") != fork
+    assert commit(store, change(fork, 4, entries=[entry(4)], receipts=[early])) == early
+    assert commit(store, change(fork, 4, entries=[entry(4)], receipts=[late])) == store.head("fork") != fork
 
 
 def test_an_erased_conversation_is_gone_and_its_id_is_never_used_again(opener, url):
     store = opener(url)
-    kept, head = create(store, "kept"), create(store, memo=memo(1), job=job(1), receipt=Receipt(b"k", b"", 3))
+    kept, head = create(store, "kept"), create(store, memo=memo(1), job=job(1), receipts=[Receipt(b"k", b"", 3)])
     head = commit(store, change(head, 2, truncate=2, displace=True))
     assert commit(store, Erase(head)) == head
     assert history(store, head) == store.memos(head.id, -1, 9) == store.jobs(head.id, 9) == store.backlog() == []
