@@ -22,7 +22,7 @@ _TAG = re.compile(
     r"<(?=\s{0,9}/?\s{0,9}(?:earlier_conversation|summary|memo|task|notes|m|at|call|result)(?:[\s/>]|$))", re.I
 )
 _NOT_IN_A_NAME = re.compile(r'[<>"\s]+')
-_SPEAKER = re.compile(r'^<m from="([^"]+) \(\w+\)">$', re.MULTILINE)
+_SPEAKER = re.compile(r'<m from="([^"]+) \(\w+\)">$', re.MULTILINE)  # quoted text cannot hold the tag
 _ZONE = re.compile(r"Z$|[+-]\d\d(?::?\d\d)?$")
 _BLOCK_TOKENS = 12  # a pair of tags with no attribute, and what may merge differently at the joins
 

@@ -45,7 +45,7 @@ def _required_shape(parts: Iterable[object], default: Shape) -> Shape:
 
 def acknowledgement(shape: Shape) -> Message:
     """The model's turn between the opening and a user's message."""
-    return shape.assistant_message("Noted.")
+    return shape.assistant_message(ACKNOWLEDGEMENT["content"])
 
 
 def user_message(pieces: Sequence[str | Part], shape: Shape = PLAIN) -> Message:

@@ -112,3 +112,9 @@ async def test_no_request_or_memo_holds_a_secret(input_tokens):
     sent = "".join(asked.user for asked in model.asked)
     assert "48213977" in sent
     assert leaks(sent) == []
+
+
+def test_a_text_is_not_taken_for_harmless_because_a_slice_of_it_was():
+    text = "Log in with password=" + "hunter22"
+    assert redacted(text, 0, 6) == "Log in"
+    assert redacted(text) == redacted(text) == "Log in with password=[redacted]"

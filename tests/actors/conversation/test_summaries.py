@@ -156,6 +156,27 @@ async def test_every_request_of_the_first_job_holds_the_task_once(rig, messages)
 
 
 @simulated()
+async def test_a_later_job_is_given_the_task_without_a_read_of_the_store(rig):
+    task, *_ = await rig.say("ann", 6)
+    await rig.ask("compact", "ann")
+    await rig.say("ann", 6)
+    rig.disk.entries = lambda *_, **__: pytest.fail("read from the store")
+    assert (await rig.ask("compact", "ann")).outcome == "merged"
+    assert f"<task>\n{task['content']}\n</task>" in rig.model.requests[-1].user
+
+
+@simulated(budget=1_000)
+async def test_status_says_when_the_budget_cuts_the_summary(rig):
+    await rig.say("ann", 6)
+    await rig.ask("compact", "ann", summary=rig.text("ann", 150))
+    await rig.ask("configure", "ann", policy={"budget": 300})
+    await settle(rig)
+    await rig.ask("configure", "ann", policy={"auto": False})
+    assert (await rig.ask("context", "ann")).degraded
+    assert "more room" in (await rig.ask("status", "ann")).waiting_for
+
+
+@simulated()
 async def test_pending_is_what_lies_between_the_memo_and_the_verbatim_part(rig):
     said = await rig.say("ann", 8)
     await rig.ask("compact", "ann", summary="A memo.", covered=5)
