@@ -1,5 +1,6 @@
 """A store with one very long conversation, summarised and indexed. Several parts use it, so it is built once."""
 
+import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,7 @@ from recentd.scripts.bench.environment import PREFIX
 
 LONG = f"{PREFIX}long"
 _BATCH_TURNS = 1_000
+_MOST_REPEATS = 9
 
 
 @attrs.frozen
@@ -32,6 +34,16 @@ def timed(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
+
+
+def median_ms(bench: Bench, work: Callable[[], object], prepare: Callable[[], object] = lambda: None) -> float:
+    """Slow work is repeated less often. `prepare` runs before each repeat, and is not timed."""
+    spent, repeats = 0.0, list[float]()
+    while spent < bench.seconds / 12 and len(repeats) < _MOST_REPEATS:
+        spent += timed(prepare)
+        repeats.append(timed(work))
+        spent += repeats[-1]
+    return 1e3 * statistics.median(repeats)
 
 
 def query(bench: Bench, number: int) -> str:

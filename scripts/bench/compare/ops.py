@@ -1,17 +1,17 @@
 """The part that times every operation, on a small conversation and on a very long one."""
 
-import statistics
+import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 
 from recentd.protocol import Client, Conversation, TooLarge
 from recentd.scripts.bench.compare.bench import Bench
 from recentd.scripts.bench.compare.figures import Figure
-from recentd.scripts.bench.compare.long_store import LONG, long_store, query, timed
+from recentd.scripts.bench.compare.long_store import LONG, long_store, median_ms, query
 from recentd.scripts.bench.environment import PREFIX
 from recentd.scripts.bench.numbers import quantity
 
 _SMALL_TURNS = 50
-_MOST_REPEATS = 9
 
 Step = Callable[[], object]
 
@@ -35,15 +35,8 @@ def ops(bench: Bench) -> Iterator[Figure]:
 def _time_all(bench: Bench, client: Client, chat: Conversation) -> dict[str, float]:
     times = {}
     for name, prepare, operation in _operations(bench, client, chat):
-        spent, repeats = 0.0, list[float]()
-        try:
-            while spent < bench.seconds / 12 and len(repeats) < _MOST_REPEATS:
-                spent += timed(prepare)
-                repeats.append(timed(operation))
-                spent += repeats[-1]
-        except TooLarge:
-            continue
-        times[name] = 1e3 * statistics.median(repeats)
+        with contextlib.suppress(TooLarge):
+            times[name] = median_ms(bench, operation, prepare)
     return times
 
 
@@ -52,7 +45,7 @@ def _operations(bench: Bench, client: Client, chat: Conversation) -> list[tuple[
     history = [entry.message for entry in chat.entries()]
     last, words, pair = len(history), query(bench, 1), bench.corpus.turn(1, 0)
     copy = client.conversation(f"{chat.name}-copy")
-    budgets = iter(range(8_001, 9_000))
+    numbers, secret, newest = itertools.count(1), "a-secret-to-redact", 0
 
     def nothing() -> None:
         pass
@@ -63,6 +56,25 @@ def _operations(bench: Bench, client: Client, chat: Conversation) -> list[tuple[
     def fork() -> None:
         copy.delete()
         chat.fork(copy.name)
+
+    def fork_with_secret() -> None:
+        fork()
+        copy.append({"role": "user", "content": secret})
+
+    def fork_with_owner() -> None:
+        fork()
+        copy.configure(owner=copy.name)
+
+    def search_owner() -> None:
+        client.search(words, owner=copy.name)
+
+    def append_after_last() -> None:
+        nonlocal newest
+        newest = chat.append(*pair, last=newest)
+
+    def note_last() -> None:
+        nonlocal newest
+        newest = chat.turn(*pair).seq
 
     def reload() -> None:
         chat.close()  # which also makes the client forget what it has sent
@@ -83,13 +95,21 @@ def _operations(bench: Bench, client: Client, chat: Conversation) -> list[tuple[
         ("sync, two more messages", lambda: history.extend(pair), lambda: chat.sync(history).messages),
         ("append", nothing, append),
         ("turn", nothing, lambda: chat.turn(*pair).messages),
-        ("configure", nothing, lambda: chat.configure(budget=next(budgets))),
+        ("append with last", note_last, append_after_last),
+        ("context at an earlier seq", note_last, lambda: chat.context(at=newest - len(pair)).messages),
+        ("configure", nothing, lambda: chat.configure(budget=8_000 + next(numbers))),
         ("pin", lambda: chat.unpin(3), lambda: chat.pin(3)),
         ("unpin", lambda: chat.pin(3), lambda: chat.unpin(3)),
         ("compact", append, chat.compact),
+        ("compact with redo", nothing, lambda: chat.compact(redo=True)),
         ("close", append, chat.close),
         ("rewind a little", append, lambda: chat.rewind(last)),
         ("fork", copy.delete, lambda: chat.fork(copy.name)),
         ("rewind by half", fork, lambda: copy.rewind(last // 2)),
+        ("redact", fork_with_secret, lambda: copy.redact(secret)),
+        ("system", nothing, lambda: copy.system({"role": "system", "content": f"Prompt {next(numbers)}."})),
+        ("an owner's first context with a query", fork_with_owner, lambda: copy.context(query=words).messages),
+        ("an owner's search", search_owner, search_owner),
+        ("an owner's list", nothing, lambda: client.list(owner=copy.name)),
         ("delete", fork, copy.delete),
     ]

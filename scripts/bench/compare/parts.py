@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.text import Text
 
-from recentd.scripts.bench.compare import gateway, neighbours, ops, size, speed
+from recentd.scripts.bench.compare import busy, gateway, neighbours, ops, routes, size, speed
 from recentd.scripts.bench.compare.bench import Bench, versions
 from recentd.scripts.bench.compare.figures import Figure
 from recentd.scripts.bench.corpus import sized
@@ -19,7 +19,8 @@ from recentd.scripts.cli.text import counted, one_line
 
 _ALL: list[Callable[[Bench], Iterator[Figure]]] = [
     *(speed.alone, speed.throughput, speed.single, speed.paced, speed.outage, speed.postgres),
-    *(size.memory, size.startup, size.disk, size.long, size.reopen, neighbours.neighbours, ops.ops, gateway.gateway),
+    *(size.memory, size.startup, size.disk, size.long, size.reopen, size.reload),
+    *(busy.indexing, busy.pipelined, neighbours.neighbours, ops.ops, routes.routes, gateway.gateway),
 ]
 PARTS = {part.__name__: part for part in _ALL}
 USUAL = [name for name in PARTS if name != "alone"]

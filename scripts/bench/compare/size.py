@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
@@ -65,6 +66,23 @@ def reopen(bench: Bench) -> Iterator[Figure]:
     yield Figure("long / short", lengthy / short, "x", at_most=_MOST)
 
 
+def reload(bench: Bench) -> Iterator[Figure]:
+    """A turn that must load its window from the store, against one that finds it in memory; median"""
+    warm, cold = list[float](), list[float]()
+    with bench.daemon() as daemon, Client(daemon.socket) as client:
+        chat = client.conversation(f"{PREFIX}reload")
+        chat.append(bench.corpus.messages(0, _FULL_TURNS, -_FULL_TURNS))
+        for number in range(bench.rounds * bench.scaled(200)):
+            if number % (_FULL_TURNS // 2) == 0:
+                chat.compact()  # `close` would stop a background job before it ends
+            if number % 2:
+                client.call("close", conversation=chat.name)  # the client keeps its cursor, as after an eviction
+            (cold if number % 2 else warm).append(1e3 * timed(partial(chat.turn, *bench.corpus.turn(0, number))))
+    yield Figure("in memory", statistics.median(warm), "ms")
+    yield Figure("loaded", statistics.median(cold), "ms")
+    yield Figure("loaded / in memory", statistics.median(cold) / statistics.median(warm), "x", at_most=_MOST)
+
+
 def memory(bench: Bench) -> Iterator[Figure]:
     """The daemon's resident memory while many conversations with full windows each take a turn"""
     count = bench.scaled(10_000)
@@ -90,7 +108,7 @@ def memory(bench: Bench) -> Iterator[Figure]:
             live = client.status().levels["live_conversations"]
         finally:
             daemon.kill()  # a stop would write every recent.json, which is not what this measures
-    yield Figure("empty", empty / MEGABYTE, "MB")
+    yield Figure("empty", empty / MEGABYTE, "MB", at_most=90)
     yield Figure(f"peak with {count:,} in use", peak / MEGABYTE, "MB", f"{live:,} were loaded at the end", at_most=400)
     yield Figure("recentd's replies degraded", 100 * statistics.mean(degraded), "%", at_most=1)
 
