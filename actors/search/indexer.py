@@ -31,12 +31,12 @@ from recentd.storage.store import Store
 Batches = Iterator[IndexBatch | OwnerIndexBatch]
 Subject = int | bytes  # what an index covers: a conversation's id, or an owner's key
 
-BUSY_SHARE = 0.1  # of the time, at most, goes to background indexing while conversations keep changing
+BUSY_SHARE = 0.2  # of the time, at most, goes to background indexing while conversations keep changing
 QUIET_SECONDS = 0.1  # once none has changed for this long, it runs without rests
 REST_SECONDS = 1.0  # between passes over the conversations that have changed
-BUSY_REST_SECONDS = 3.0  # more on a busy daemon, because larger batches cost less for each message
 MAX_REST_SECONDS = 10.0  # after one batch, which may have waited for a database that was down
-SWEEP_SECONDS = 60.0
+DUE_BYTES = 16 * 1024  # on a busy daemon, a conversation that has grown by less waits for a full pass
+FULL_PASS_SECONDS = 60.0
 SMALL_BACKLOG_BYTES = 64 * 1024  # a query reads this much in a few milliseconds, and so leaves it to the background
 MAX_RECALL_BACKLOG_BYTES = 8 * MIB  # a turn reads no more than this of what the index lacks
 ATTEMPTS = 3
@@ -50,14 +50,19 @@ class Indexer:
         self._writer = writer
         self._embedder = embedder
         self._behind: dict[int, int] = {}  # conversation: its last seq
-        self._urgent: dict[Subject, int] = {}  # the same, for large backlogs that a turn has met
+        self._grown: dict[int, float] = {}  # by how many bytes, for each of those
+        self._due: dict[int, None] = {}  # those that have grown by DUE_BYTES
+        self._urgent: dict[Subject, int] = {}  # large backlogs that a turn has met, each with its last seq
         self._has_urgent = trio.Event()
         self._locks: WeakValueDictionary[Subject, trio.Lock] = WeakValueDictionary()
         self._resting = trio.CancelScope()
 
-    def note(self, head: Head, last: int) -> None:
-        """Call after every change to the messages."""
+    def note(self, head: Head, last: int, added_bytes: float = math.inf) -> None:
+        """Call after every change to the messages. Give `added_bytes` only if the change did nothing but add."""
         self._behind[head.id] = last
+        self._grown[head.id] = grown = self._grown.get(head.id, 0) + added_bytes
+        if grown >= DUE_BYTES:
+            self._due[head.id] = None
         if self._embedder:
             self._embedder.note(head.id)
 
@@ -127,19 +132,20 @@ class Indexer:
                     await self._catch_up(subject, self._urgent.pop(subject))
 
     async def _index_in_background(self) -> None:
-        sweep_at = trio.current_time()
+        full_pass_at, swept = trio.current_time(), False
         while True:
             await trio.sleep(REST_SECONDS)
-            await self._until_quiet(BUSY_REST_SECONDS)
+            full = trio.current_time() >= full_pass_at
             with _surviving_errors():
-                await self._index_behind()
-                if trio.current_time() >= sweep_at:
-                    sweep_at = trio.current_time() + SWEEP_SECONDS
-                    await self._sweep()
+                await self._index_behind(list(self._behind if full or self._quiet else self._due))
+                if full:
+                    full_pass_at = trio.current_time() + FULL_PASS_SECONDS
+                if full or not swept:
+                    swept = await self._sweep()
 
-    async def _index_behind(self) -> None:
+    async def _index_behind(self, conversations: list[int]) -> None:
         """A conversation that has an owner gets an index of its own only when it is searched by itself."""
-        if not (conversations := list(self._behind)):
+        if not conversations:
             return
         owners = await threads.read(partial(self._store.owners, conversations))
         groups: dict[Subject, list[int]] = {}
@@ -147,16 +153,23 @@ class Indexer:
             groups.setdefault(owners.get(conversation, conversation), []).append(conversation)
         for subject, group in groups.items():
             lasts = {conversation: self._behind.pop(conversation) for conversation in group}
+            for conversation in group:
+                self._grown.pop(conversation, None)
+                self._due.pop(conversation, None)
             if not await self._catch_up(subject, lasts[group[0]], background=True):
                 for conversation, last in lasts.items():
                     self._behind.setdefault(conversation, last)
+                self._due |= dict.fromkeys(group)
 
-    async def _sweep(self) -> None:
-        """After SWEEP_SECONDS it stops for a pass of indexing, which matters more."""
-        end = trio.current_time() + SWEEP_SECONDS
-        while (began := trio.current_time()) < end and await threads.read(self._store.index_needs_sweep):
+    async def _sweep(self) -> bool:
+        """Whether it finished. After REST_SECONDS it makes way for a pass of indexing."""
+        end = trio.current_time() + REST_SECONDS
+        while (began := trio.current_time()) < end:
+            if not await threads.read(self._store.index_needs_sweep):
+                return True
             await self._writer.commit(IndexSweep())
             await self._rest(began)
+        return False
 
     async def _catch_up(self, subject: Subject, last: int, *, background: bool = False) -> bool:
         """False if it stopped early, because a conversation was edited or another daemon indexed it meanwhile."""
@@ -184,13 +197,13 @@ class Indexer:
     async def _rest(self, began: float) -> None:
         """Keeps the work that `began` then within BUSY_SHARE."""
         worked = trio.current_time() - began
-        with trio.CancelScope() as self._resting:
-            await self._until_quiet(min(worked / BUSY_SHARE - worked, MAX_REST_SECONDS))
-
-    async def _until_quiet(self, most_seconds: float) -> None:
-        with trio.move_on_after(most_seconds):
-            while self._writer.idle_seconds < QUIET_SECONDS:  # noqa: ASYNC110 (an event would cost every append)
+        with trio.move_on_after(min(worked / BUSY_SHARE - worked, MAX_REST_SECONDS)) as self._resting:
+            while not self._quiet:  # noqa: ASYNC110 (an event would cost every append)
                 await trio.sleep(QUIET_SECONDS)
+
+    @property
+    def _quiet(self) -> bool:
+        return self._writer.idle_seconds >= QUIET_SECONDS
 
 
 @contextlib.contextmanager

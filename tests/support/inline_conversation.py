@@ -52,7 +52,7 @@ class Bench:
             store=store,
             sharing=ExclusiveStore(store, writer=None),
             writer=SimpleNamespace(commit=commit),
-            indexer=SimpleNamespace(note=lambda head, last: None, recall=recall),
+            indexer=SimpleNamespace(note=lambda *_: None, recall=recall),
             summarizer=SimpleNamespace(local=False),
             monitor=Monitor(),
         )

@@ -21,16 +21,30 @@ async def busy(store, writer, backlog, nursery):
     indexer = Indexer(store, writer)
     nursery.start_soon(indexer.run)
     indexer.note(backlog.head, backlog.last)
-    await trio.sleep(indexing.REST_SECONDS + indexing.BUSY_REST_SECONDS + 1.5)
+    await trio.sleep(indexing.REST_SECONDS + 1.5)
     assert len(writer.writes) == 1
     return indexer
 
 
-async def test_a_busy_daemon_indexes_for_a_tenth_of_the_time(busy, writer, backlog, autojump_clock):
-    await trio.sleep(40)
+async def test_a_busy_daemon_indexes_for_a_fifth_of_the_time(busy, writer, backlog, autojump_clock):
+    await trio.sleep(20)
     assert len(writer.writes) == 5
     await trio.sleep(100)
     assert backlog.indexed > backlog.last - 100
+
+
+async def test_a_busy_daemon_leaves_small_growth_to_a_full_pass(store, writer, backlog, nursery, autojump_clock):
+    writer.idle_seconds = 0.0
+    indexer = Indexer(store, writer)
+    nursery.start_soon(indexer.run)
+    other = Chat(store, small_talk(200), "other")
+    await trio.sleep(5)
+    for chat in backlog, backlog, other:
+        indexer.note(chat.head, chat.last, indexing.DUE_BYTES / 2)
+    await trio.sleep(5)
+    assert (backlog.indexed > 790, other.indexed) == (True, 0)
+    await trio.sleep(indexing.FULL_PASS_SECONDS)
+    assert other.indexed > 190
 
 
 async def test_the_rests_end_when_the_daemon_is_quiet(busy, writer, backlog, autojump_clock):
