@@ -14,7 +14,7 @@ from msgspec.msgpack import Decoder
 from recentd.protocol import replies
 from recentd.protocol.client import tools
 from recentd.protocol.client.context import CachedContext, Context
-from recentd.protocol.client.packing import flatten, pack_messages
+from recentd.protocol.client.packing import fingerprints_of, flatten, pack_message, pack_messages
 from recentd.protocol.client.requester import Requester
 from recentd.protocol.errors import NotFound, Stale
 from recentd.protocol.messages import Message
@@ -101,11 +101,11 @@ class AsyncConversation:
         query: str | None = None,
     ) -> Context:
         """Makes `messages` the whole history, and returns its context. Only what has changed is sent."""
-        packed = pack_messages(list(messages))
-        fingerprints = tuple(map(hash, packed))
+        listed = list(messages)
         return await self.sync_packed(
-            fingerprints, packed.__getitem__, input_tokens=input_tokens, wait=wait, query=query
-        )
+            fingerprints_of(listed), lambda at: pack_message(listed[at], at),
+            input_tokens=input_tokens, wait=wait, query=query,
+        )  # fmt: skip
 
     async def sync_packed(
         self, fingerprints: tuple[int, ...], pack: Callable[[int], bytes], **fields: object

@@ -45,6 +45,14 @@ def pack_messages(messages: list[Any]) -> list[bytes]:
         return [pack_message(message, index) for index, message in enumerate(messages)]
 
 
+def fingerprints_of(messages: list[Any]) -> tuple[int, ...]:
+    """Each message is dropped once it is hashed, which takes half as long as keeping a long history packed."""
+    try:
+        return tuple(map(hash, map(_encode, messages)))
+    except UNENCODABLE:
+        return tuple(map(hash, pack_messages(messages)))
+
+
 def pack_message(message: object, index: int) -> bytes:
     try:
         return _encode(message)
