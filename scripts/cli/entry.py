@@ -1,5 +1,6 @@
 """Finds the command to run, and turns whatever stops it into one line and an exit status."""
 
+import gc
 import io
 import signal
 import sys
@@ -83,7 +84,9 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a locale may lack a conversation's characters
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a command cleans up, as after Ctrl-C
-    sys.exit(run())
+    status = run()
+    gc.freeze()  # the collections at exit would take a tenth of a short command's time
+    sys.exit(status)
 
 
 def run(args: Sequence[str] | None = None) -> int:
