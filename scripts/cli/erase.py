@@ -8,6 +8,7 @@ import click
 from recentd.protocol import Client, NotFound, RecentdError
 from recentd.protocol.replies import Listing
 from recentd.scripts.cli.connect import named_or_owned, owner_option, with_client
+from recentd.scripts.cli.owners import naming_gateway_owners
 from recentd.scripts.cli.parallel import in_parallel
 from recentd.scripts.cli.prune import confirm_deletion, describe_amount
 from recentd.scripts.cli.text import counted, label, one_line, read_text
@@ -18,6 +19,7 @@ from recentd.scripts.cli.text import counted, label, one_line, read_text
 @owner_option
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 @with_client
+@naming_gateway_owners
 def delete_command(client: Client, name: str | None, owner: str | None, yes: bool) -> None:
     """Delete a conversation, or all of an owner's, for good. Backups and exports keep their copies."""
     chosen = named_or_owned(client, name, owner)
@@ -37,6 +39,7 @@ def delete_command(client: Client, name: str | None, owner: str | None, yes: boo
 @click.argument("name", required=False)
 @owner_option
 @with_client
+@naming_gateway_owners
 def redact_command(client: Client, name: str | None, owner: str | None) -> None:
     """Replace a text everywhere in a conversation, or in all of an owner's, for good.
 

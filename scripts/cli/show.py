@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from textwrap import indent
 
 import click
+from msgspec.structs import replace
 from rich.text import Text
 
 from recentd.protocol import Client, Context, Conversation, ConversationStatus, HistoryEntry, NotFound
@@ -43,8 +44,8 @@ def show_command(client: Client, name: str, seqs: str | None, at: int | None, js
     elif seqs is not None:
         for entry in _entries(chat, first, last):
             click.echo(as_json(entry) if json_output else _message(entry.seq, entry.message, entry.time))
-    elif json_output:
-        click.echo(as_json(chat.status(), indent=2))
+    elif json_output:  # this gets pasted into reports, and a short text can be guessed from its hash
+        click.echo(as_json(replace(chat.status(), redactions=[]), indent=2))
     else:
         _display_window(chat.status())
     if name.startswith("gw/") and seqs is None:

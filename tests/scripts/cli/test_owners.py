@@ -10,5 +10,8 @@ def test_an_owners_conversations_in_the_gateway_are_not_passed_over_in_silence(r
     error = recentd("export", "--owner", chat.name, status=1).err
     assert f"--owner gw/a/{chat.name}, --owner gw/c/{chat.name}" in error
     recentd("export", "--owner", f"gw/a/{chat.name}")
+    assert f"--owner gw/a/{chat.name}" in recentd("delete", "--owner", chat.name, "--yes", status=1).err
+    assert (client.list(owner=chat.name), len(client.list(owner=f"gw/a/{chat.name}"))) == ([], 1)
+    del owners[chat.name]
     for name in owners:
         client.conversation(name).delete()
