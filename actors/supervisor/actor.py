@@ -3,6 +3,7 @@
 Its backoff state is in `scheduler`, and the LLM request_slots and the breaker are in `gate`.
 """
 
+import gc
 import itertools
 from collections import OrderedDict, deque
 
@@ -26,7 +27,8 @@ ACTOR_BYTES = 20_000  # what a live conversation costs beside its window
 MAX_RESTARTS, RESTART_SECONDS = 5, 60.0
 BACKLOG_POLL_SECONDS = 5.0
 _SWEEP_SECONDS = 5.0
-_STARTS_PER_SWEEP = 128
+_STARTS_PER_SWEEP = 32
+_STARTS_PER_FULL_COLLECTION = 4_096 * _STARTS_PER_SWEEP
 
 
 class Supervisor:
@@ -93,6 +95,9 @@ class Supervisor:
             self._starts += 1
             if self._starts % _STARTS_PER_SWEEP == 0:
                 self._retire_unneeded()
+                # Python collects when objects grow in number. While windows only replace each other that is rare, and
+                # it then walks all of them in one long pause.
+                gc.collect(1 if self._starts % _STARTS_PER_FULL_COLLECTION else 2)
             mailbox = self.live[name] = Mailbox(name, self.live.__delitem__)
             self._conversations.start_soon(self._supervise, mailbox)
         self.live.move_to_end(name)

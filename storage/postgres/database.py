@@ -91,7 +91,7 @@ class PostgresDatabase:
     def read(self, *, snapshot: bool = False) -> AbstractContextManager[PostgresSession]:
         return self._session(self._readers, "REPEATABLE READ READ ONLY" if snapshot else None)
 
-    def write(self, *, erasing: bool = False, bulky: bool = False) -> AbstractContextManager[PostgresSession]:
+    def write(self, *, erasing: bool = False) -> AbstractContextManager[PostgresSession]:
         return self._session(self._writers, "READ COMMITTED")
 
     def scrub(self) -> ScrubProgress:

@@ -74,11 +74,8 @@ class Database(Protocol):
     def read(self, *, snapshot: bool = False) -> AbstractContextManager[Session]:
         """With `snapshot`, every statement sees the same state."""
 
-    def write(self, *, erasing: bool = False, bulky: bool = False) -> AbstractContextManager[Transaction]:
-        """Commits durably on a normal exit. With `erasing`, `scrub` has work to do afterwards.
-
-        `bulky` says that it is one step of a large change.
-        """
+    def write(self, *, erasing: bool = False) -> AbstractContextManager[Transaction]:
+        """Commits durably on a normal exit. With `erasing`, `scrub` has work to do afterwards."""
 
     def scrub(self) -> ScrubProgress: ...
 

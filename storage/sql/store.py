@@ -7,7 +7,7 @@ from msgspec.msgpack import decode
 from msgspec.structs import replace
 
 from recentd.protocol.replies import JobRecord, Listing
-from recentd.storage.changes import AnyWrite, Discard, Stage, WriteResult
+from recentd.storage.changes import AnyWrite, Discard, WriteResult
 from recentd.storage.past import P, Past, kind_of, unpacked
 from recentd.storage.records import (
     BreakerState,
@@ -82,9 +82,7 @@ class SqlStore:
         return self._database.address
 
     def commit(self, writes: Sequence[AnyWrite]) -> list[WriteResult]:
-        erasing = any(write.erases for write in writes)
-        bulky = not {Stage, Discard}.isdisjoint(map(type, writes))
-        with self._database.write(erasing=erasing, bulky=bulky) as transaction:
+        with self._database.write(erasing=any(write.erases for write in writes)) as transaction:
             return apply_group(transaction, self._identity, writes)
 
     def scrub(self) -> ScrubProgress:
@@ -92,7 +90,7 @@ class SqlStore:
             draft = drafts.abandoned(session, self._identity)
         if not draft:
             return self._database.scrub()
-        with self._database.write(erasing=True, bulky=True) as transaction:
+        with self._database.write(erasing=True) as transaction:
             apply_group(transaction, self._identity, [Discard(draft)])
         return "more"
 

@@ -22,9 +22,7 @@ _MAX_PARAMETERS = 32_766
 _CACHED_STATEMENTS = 1_024
 _MAX_CACHED_BYTES = 24 * MIB
 _BYTES_PER_PARAMETER = 150
-_WAL_BYTES = 16 * MIB  # the size at which the log is checkpointed
-_BULKY_WAL_BYTES = 2 * MIB  # a large change logs each page only once, so a later checkpoint would just be longer
-_WAL_CHECK_SECONDS = 0.05
+_WAL_BYTES = 4 * MIB  # the size at which the log is checkpointed, which holds up every write
 _BUSY_SECONDS = 5.0
 _SHORT_WAIT_SECONDS = 0.02  # these two are waits for readers, during which nothing is written
 _SCRUB_WAIT_SECONDS = 0.005
@@ -109,7 +107,7 @@ class SqliteDatabase:
         self._wal = wal_of(path)
         self._writers = Pool(lambda: _Session(path), 1)
         self._readers = Pool(lambda: _Session(path), _READERS)
-        self._next_wal_check = 0.0
+        self._retry_at = 0.0  # after a checkpoint that was blocked
         self._closed = False
         self._salt: bytes | None = None  # of the log, while it names pages that we have yet to scrub
         # A checkpoint by another program scrubs nothing, and loses the list of pages. Then, and at each start, any
@@ -142,7 +140,7 @@ class SqliteDatabase:
                 session.execute("COMMIT")
 
     @contextmanager
-    def write(self, *, erasing: bool = False, bulky: bool = False) -> Iterator[_Session]:
+    def write(self, *, erasing: bool = False) -> Iterator[_Session]:
         try:
             with self._session(self._writers) as session:
                 session.execute("BEGIN IMMEDIATE")
@@ -157,8 +155,7 @@ class SqliteDatabase:
         except StorageFailed:
             self._checkpoint(wait=0, truncate=True)  # on a full disk, this may make the room that a delete needs
             raise
-        if time.monotonic() > self._next_wal_check - (_WAL_CHECK_SECONDS if bulky else 0):
-            self._limit_wal_size(_BULKY_WAL_BYTES if bulky else _WAL_BYTES)
+        self._limit_wal_size()
 
     def scrub(self) -> ScrubProgress:
         if not self._scrub_due:
@@ -227,12 +224,11 @@ class SqliteDatabase:
             self._unscrubbed_from = 0
         self._salt = salt
 
-    def _limit_wal_size(self, size: int) -> None:
-        pause = _WAL_CHECK_SECONDS
+    def _limit_wal_size(self) -> None:
         with suppress(OSError):
-            if wal_is_past(self._wal, size, self._page_size) and not self._checkpoint(wait=_SHORT_WAIT_SECONDS):
-                pause = _RETRY_SECONDS
-        self._next_wal_check = time.monotonic() + pause
+            due = wal_is_past(self._wal_file, _WAL_BYTES, self._page_size) and time.monotonic() > self._retry_at
+            if due and not self._checkpoint(wait=_SHORT_WAIT_SECONDS):
+                self._retry_at = time.monotonic() + _RETRY_SECONDS
 
 
 def _migrate(session: _Session) -> None:

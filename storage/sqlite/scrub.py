@@ -19,12 +19,11 @@ _PAGE_HEADER = struct.Struct(">B2xHH")  # kind, cells, where the cells begin
 _HEADER_BYTES_BY_KIND = {2: 12, 5: 12, 10: 8, 13: 8}
 
 
-def wal_is_past(wal: Path, size: int, page_size: int) -> bool:
+def wal_is_past(wal: int, size: int, page_size: int) -> bool:
     """Whether the log now reaches `size`. The file is reused, and only current frames have its header's salt."""
     frame = _WAL_HEADER_BYTES + size // page_size * (_FRAME_HEADER_BYTES + page_size)
-    with wal.open("rb", buffering=0) as file:
-        salt = os.pread(file.fileno(), 8, frame + 8)
-        return bool(salt) and salt == wal_salt(file.fileno())
+    salt = os.pread(wal, 8, frame + 8)
+    return bool(salt) and salt == wal_salt(wal)
 
 
 def wal_salt(wal: int) -> bytes:

@@ -160,7 +160,6 @@ def test_erasing_leaves_no_trace_even_of_rows_that_sqlite_had_moved(opener, data
     monkeypatch.setattr(backend, "_SCRUB_STEP_BYTES", MIB // 4)
     if between == "checkpoints":
         monkeypatch.setattr(backend, "_WAL_BYTES", MIB)
-        monkeypatch.setattr(backend, "_WAL_CHECK_SECONDS", 0)
     store = opener()
     heads = interleave(store)
     if between == "a restart":
@@ -208,7 +207,6 @@ def test_another_program_that_reads_the_database_leaves_the_log_alone(opener, da
 
 def test_the_log_stays_bounded_beside_busy_readers(opener, database, monkeypatch):
     monkeypatch.setattr(backend, "_WAL_BYTES", MIB)
-    monkeypatch.setattr(backend, "_WAL_CHECK_SECONDS", 0)
     monkeypatch.setattr(backend, "_SHORT_WAIT_SECONDS", 5)
     store = opener()
 
