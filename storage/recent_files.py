@@ -86,8 +86,8 @@ class RecentFiles:
     def exists(self, name: str) -> bool:
         return os.path.exists(f"{self._root}/{folder_name(name)}/{_FILE_NAME}")
 
-    def sweep(self, missing: Callable[[Sequence[int]], Iterable[int]]) -> None:
-        """Removes files whose conversations are `missing`, as after a delete through another daemon.
+    def sweep(self, heads_of: Callable[[Sequence[int]], list[Head]], budget: int) -> list[str]:
+        """Removes the files of conversations that another daemon deleted, and names those that are `outdated`.
 
         Each call looks at a bounded number of folders, and the next one goes on from there.
         """
@@ -96,10 +96,12 @@ class RecentFiles:
         folders = [self._root / name for name in self._folders_to_sweep[-_SWEEP_FOLDERS:]]
         del self._folders_to_sweep[-_SWEEP_FOLDERS:]
         owners = {folder: owner for folder in folders if (owner := _signed_id(folder / _FILE_NAME))}
-        gone = set(missing(list(owners.values())))
+        heads = heads_of(list(owners.values()))
+        existing = {head.id for head in heads}
         for folder, owner in owners.items():
-            if owner in gone:
+            if owner not in existing:
                 _remove(folder)
+        return self.outdated(heads, budget)
 
 
 def _json_array(messages: Sequence[bytes]) -> Iterator[bytes]:

@@ -89,8 +89,8 @@ class Store(Protocol):
     def backlog(self) -> list[str]:
         """The conversations flagged for catch-up whose lease nobody holds."""
 
-    def missing(self, conversations: Sequence[int]) -> list[int]:
-        """Those of these ids that belong to no conversation."""
+    def heads_of(self, conversations: Sequence[int]) -> list[Head]:
+        """Of those that exist among these ids."""
 
     def indexed(self, conversation: int, terms: Sequence[str]) -> Indexed:
         """Which messages the search index covers, and its postings for `terms`."""

@@ -15,7 +15,7 @@ from recentd.storage.changes import LEASE_SECONDS, Check
 from recentd.storage.records import Head
 from recentd.storage.store import Store
 
-_ORPHAN_POLL_SECONDS = 5.0
+_SWEEP_SECONDS = 5.0
 
 
 @attrs.frozen
@@ -70,12 +70,12 @@ class SharedStore:
                 await renew()
 
     async def maintain_files(self) -> None:
-        """A daemon has files only for the conversations that it has served, and another may delete those."""
+        """A daemon has files only for the conversations that it has served, and another may change those."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(partial(self._writer.files.repair, create_missing=False))
             while True:
-                await self._writer.files.remove_orphans()
-                await trio.sleep(_ORPHAN_POLL_SECONDS)
+                await self._writer.files.sweep()
+                await trio.sleep(_SWEEP_SECONDS)
 
 
 Sharing = ExclusiveStore | SharedStore

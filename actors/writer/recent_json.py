@@ -40,13 +40,13 @@ class _RemoveFile:
 
 
 @attrs.frozen
-class _RemoveOrphans:
+class _Sweep:
     pass
 
 
 @attrs.define
 class _Pending:
-    message: _WriteFiles | _RemoveFile | _RemoveOrphans
+    message: _WriteFiles | _RemoveFile | _Sweep
     done: trio.Event = attrs.Factory(trio.Event)
     error: Exception | None = None
 
@@ -81,14 +81,14 @@ class RecentJsonWriter:
         except OSError as error:
             raise StorageFailed(f"cannot remove its recent.json: {error.strerror}") from None
 
-    async def remove_orphans(self) -> None:
-        """Removes some of the files whose conversations were deleted through another daemon."""
+    async def sweep(self) -> None:
+        """Follows, for some of the files, what other daemons have deleted, redacted or otherwise changed."""
         try:
-            await self._ask(_RemoveOrphans())
+            await self._ask(_Sweep())
         except (RecentdError, OSError):
             pass  # the next call tries again
         except Exception:
-            log.exception("cannot look for orphaned recent.json files")
+            log.exception("cannot compare the recent.json files with the store")
 
     async def repair(self, *, create_missing: bool) -> None:
         """A kill or another default budget leaves files behind their conversations, and a restore leaves none."""
@@ -123,14 +123,14 @@ class RecentJsonWriter:
             nursery.cancel_scope.cancel()
         await self._serve(_WriteFiles(self._outdated | self._to_repair))
 
-    async def _ask(self, message: _WriteFiles | _RemoveFile | _RemoveOrphans) -> None:
+    async def _ask(self, message: _WriteFiles | _RemoveFile | _Sweep) -> None:
         pending = _Pending(message)
         await self._send.send(pending)
         await pending.done.wait()
         if pending.error:
             raise pending.error
 
-    async def _serve(self, message: _WriteFiles | _RemoveFile | _RemoveOrphans) -> None:
+    async def _serve(self, message: _WriteFiles | _RemoveFile | _Sweep) -> None:
         match message:
             case _WriteFiles():
                 names = list(itertools.islice(message.names, message.most))
@@ -143,8 +143,11 @@ class RecentJsonWriter:
             case _RemoveFile():
                 self._unmark([message.name])
                 await trio.to_thread.run_sync(self._files.remove, message.name)
-            case _RemoveOrphans():
-                await trio.to_thread.run_sync(self._files.sweep, self._store.missing)
+            case _Sweep():
+                for name in await trio.to_thread.run_sync(
+                    self._files.sweep, self._store.heads_of, self._default.budget
+                ):
+                    self.mark_outdated(name)
 
     def _unmark(self, names: Iterable[str]) -> None:
         for name in names:

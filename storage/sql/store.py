@@ -1,6 +1,6 @@
 """The store, for both databases: its reads are here and its writes in `writes`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import cast
 
 from msgspec.msgpack import decode
@@ -25,7 +25,7 @@ from recentd.storage.records import (
 from recentd.storage.search import index, owner_index, vectors
 from recentd.storage.search.records import OwnerIndexed, Unembedded, VectorBlock
 from recentd.storage.sql import pieces, prefixes
-from recentd.storage.sql.database import Database, Session, xor_generation
+from recentd.storage.sql.database import Database, Row, Session, xor_generation
 from recentd.storage.sql.identity import DaemonIdentity
 from recentd.storage.sql.schema import BACKOFF, LAYOUT, MAX_N, SETTINGS, id_range, name_columns, owner_column, row_id
 from recentd.storage.sql.writes import drafts
@@ -64,6 +64,7 @@ _OWNED_LISTINGS = """
         SELECT stem, rest, last, created, updated, backlog FROM owners o CROSS JOIN names n CROSS JOIN conversations c
         WHERE owner = ? AND n.id = o.id AND c.id = o.id)
     SELECT * FROM owned WHERE (stem, rest) >= (?, ?) AND (stem, rest) < (?, ?) ORDER BY stem, rest LIMIT ?"""
+_HEADS = "SELECT stem, rest, c.id, row_version, created FROM names n CROSS JOIN conversations c WHERE c.id = n.id"
 _PAST = "SELECT kind, through, since, body FROM past WHERE conversation = ? AND {} ORDER BY kind, through LIMIT {}"
 _PAST_PAGE = 20
 
@@ -128,10 +129,13 @@ class SqlStore:
 
     def head(self, name: str) -> Head | None:
         stem, _, digest = name_columns(name)
-        return next(iter(self._heads("stem = ? AND digest = ?", stem, digest)), None)
+        with self._database.read() as session:
+            rows = session.execute(f"{_HEADS} AND stem = ? AND digest = ?", stem, digest)
+            return next(iter(_heads(session, rows)), None)
 
     def heads(self, after: int, limit: int) -> list[Head]:
-        return self._heads("n.id > ? ORDER BY n.id LIMIT ?", after, limit)
+        with self._database.read() as session:
+            return _heads(session, session.execute(f"{_HEADS} AND n.id > ? ORDER BY n.id LIMIT ?", after, limit))
 
     def entries(self, conversation: int, first: int, last: int, *, max_bytes: int, newest: bool = False) -> list[Entry]:
         with self._database.read(snapshot=True) as session:
@@ -226,10 +230,10 @@ class SqlStore:
         with self._database.read() as session:
             return [(stem + rest).decode() for stem, rest in session.execute(sql)]
 
-    def missing(self, conversations: Sequence[int]) -> list[int]:
-        sql = "WITH v(id) AS (ROWS(bigint)) SELECT v.id FROM v LEFT JOIN names n ON n.id = v.id WHERE n.id IS NULL"
+    def heads_of(self, conversations: Sequence[int]) -> list[Head]:
         with self._database.read() as session:
-            return [row[0] for row in session.batch(sql, [(conversation,) for conversation in conversations])]
+            rows = session.batch(f"{_HEADS} AND n.id IN (ROWS(bigint))", [(each,) for each in conversations])
+            return _heads(session, rows)
 
     def indexed(self, conversation: int, terms: Sequence[str]) -> Indexed:
         with self._database.read(snapshot=True) as session:
@@ -263,17 +267,16 @@ class SqlStore:
     def close(self) -> None:
         self._database.close()
 
-    def _heads(self, where: str, *parameters: object) -> list[Head]:
-        sql = "SELECT stem, rest, c.id, row_version, created FROM names n CROSS JOIN conversations c WHERE c.id = n.id"
-        with self._database.read() as session:
-            return [
-                Head((stem + rest).decode(), conversation, version ^ session.server_start, created)
-                for stem, rest, conversation, version, created in session.execute(f"{sql} AND {where}", *parameters)
-            ]
-
     def _bodies(self, sql: str, *parameters: object) -> list[bytes]:
         with self._database.read() as session:
             return [row[0] for row in session.execute(sql, *parameters)]
+
+
+def _heads(session: Session, rows: Iterable[Row]) -> list[Head]:
+    return [
+        Head((stem + rest).decode(), conversation, version ^ session.server_start, created)
+        for stem, rest, conversation, version, created in rows
+    ]
 
 
 def _tokens(session: Session, conversation: int, first: int) -> int:

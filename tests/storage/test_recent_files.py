@@ -174,9 +174,9 @@ def test_files_are_current_after_a_kill_and_under_another_budget(start_daemon, r
         assert len(shown) < len(history) / 2
 
 
-def test_a_sweep_removes_the_files_of_deleted_conversations_only(files, tmp_path):
-    for number, name in enumerate(["kept", "Deleted"], 1):
+def test_a_sweep_removes_the_files_of_deleted_conversations_and_names_those_of_changed_ones(files, tmp_path):
+    for number, name in enumerate(["kept", "Deleted", "redacted"], 1):
         files.write(Head(name, number), BUDGET, packed(name))
 
-    files.sweep(lambda ids: set(ids) - {1})
-    assert [path.name for path in (tmp_path / "conversations").iterdir()] == ["kept"]
+    assert files.sweep(lambda _: [Head("kept", 1), Head("redacted", 3, version=9)], BUDGET) == ["redacted"]
+    assert {path.name for path in (tmp_path / "conversations").iterdir()} == {"kept", "redacted"}

@@ -203,7 +203,7 @@ def test_an_erased_conversation_is_gone_and_its_id_is_never_used_again(opener, u
     assert history(store, head) == store.memos(head.id, -1, 9) == store.jobs(head.id, 9) == store.backlog() == []
     assert store.displaced(head.id, 0, 9, max_bytes=ALL) == ([], False)
     assert store.commit([Check(head), change(head, 3, entries=[entry(3)])]) == [None, None]
-    assert store.missing([kept.id, head.id]) == [head.id]
+    assert store.heads_of([kept.id, head.id]) == [kept]
     store.close()
     store = opener(url)
     assert create(store).id > head.id
