@@ -1,4 +1,4 @@
-"""Against a real llama.cpp server with a 2,048-token window and a model too weak to summarise: see docs/models.md."""
+"""Against llama.cpp with a 2,048-token window and a model too weak to summarise: see docs/architecture.md."""
 
 import os
 

@@ -46,7 +46,7 @@ def test_the_sdk_example_chats_and_searches_its_past(provider, llm, monkeypatch,
         assert llm.requests[-1].body["system"][0]["text"].startswith("Be brief.")
 
 
-@pytest.mark.parametrize("document", ["README.md", "docs/client.md", "docs/integrations.md"])
+@pytest.mark.parametrize("document", ["README.md", "docs/reference/client.md", "docs/reference/integrations.md"])
 def test_the_python_blocks_run(document):
     """In order and in one namespace, with the names that the text leaves to the reader."""
     blocks = re.findall(

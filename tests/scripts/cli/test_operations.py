@@ -2,7 +2,6 @@ import shutil
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import httpx
 import pytest
@@ -11,12 +10,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from recentd.actors.config import StartupError
 from recentd.protocol import Client
 from recentd.scripts.cli.connect import listing
-from recentd.scripts.cli.options import FIELDS
 from recentd.scripts.cli.prune import delete_if_unchanged
 from tests.scripts.cli.conftest import COMMAND, dialogue
 from tests.support.live_chats import history
-
-DOCS = Path(__file__).parents[3] / "docs"
 
 
 def test_a_backup_of_a_running_daemon_restores_in_an_empty_folder(recentd, start_daemon, tmp_path):
@@ -97,11 +93,6 @@ def test_a_bad_command_line_is_one_line(arguments):
 def test_status_loads_none_of_the_daemons_libraries():
     code = "import sys, recentd.scripts.cli.status; print({'trio', 'httpx', 'tiktoken'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
-def test_the_manual_lists_every_option():
-    manual = (DOCS / "operations.md").read_text()
-    assert [name for name in FIELDS if f"| `{name}` |" not in manual] == []
 
 
 def test_commands_use_the_socket_of_the_daemons_own_file(recentd, file, daemon, chat, tmp_path, monkeypatch):

@@ -170,7 +170,9 @@ def test_a_missing_program_gives_the_status_that_a_shell_would(start):
     not (PI.exists() and shutil.which("node")) and not os.environ.get("CI"), reason="needs pi, which .ci/run installs"
 )
 def test_a_real_agent_works_through_several_steps_and_is_resumed(start, provider, tmp_path):
-    extension = re.search(r"```js\n(.*?)```", (ROOT / "docs/coding-tools.md").read_text("utf-8"), re.DOTALL)[1]
+    extension = re.search(r"```js\n(.*?)```", (ROOT / "docs/reference/coding-tools.md").read_text("utf-8"), re.DOTALL)[
+        1
+    ]
     (tmp_path / ".pi/agent/extensions").mkdir(parents=True)
     (tmp_path / ".pi/agent/extensions/recentd.js").write_text(extension)
     provider.window = budget = 6_000
