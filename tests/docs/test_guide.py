@@ -108,7 +108,7 @@ def reader():
             Path(home, name).write_text(f"#!/bin/sh\n{script}\n")
             Path(home, name).chmod(0o700)
         variables = {"HOME": home, "PATH": f"{home}:{os.defpath}"}
-        variables |= {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "made-up"}
+        variables |= {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "made-up", "MODEL": "m"}
         stack.enter_context(mock.patch.dict(os.environ, variables, clear=True))
         stack.enter_context(chdir(home))
         stack.callback((reader := Reader(provider)).close)
