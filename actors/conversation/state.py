@@ -1,6 +1,7 @@
 """A conversation's state, which only this class changes: first on disk, then in memory. What is stored always fits."""
 
 import contextlib
+import math
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -310,7 +311,8 @@ class ConversationState:
             self._updated, self._changed = change.time, True
         if change.entries or change.replaced or change.rewrite:
             self._services.monitor.counters["messages"] += len(change.entries)
-            self._services.indexer.note(result, window.last)
+            added = sum([len(entry.message) for entry in change.entries])
+            self._services.indexer.note(result, window.last, math.inf if change.rewrite else added)
         if window.layout.mark != before.layout.mark:
             self._announce_step(before)
         return None
