@@ -64,6 +64,15 @@ class Piece(NamedTuple):
     body: bytes
 
 
+class ForkPart(NamedTuple):
+    """Seqs `first..last` of a fork that takes `0..total` from the conversation `source`."""
+
+    source: int
+    first: int
+    last: int
+    total: int
+
+
 class Change(Write[Head | Receipt | None], kw_only=True):
     """One atomic change to a conversation, applied only if `head` is still current, in the order of the fields.
 
@@ -82,7 +91,9 @@ class Change(Write[Head | Receipt | None], kw_only=True):
     amended: tuple[Entry, ...] = ()  # overwritten in place, with the same text
     displaced: tuple[Entry, ...] = ()  # added to the displaced, as an import brings them back
     entries: list[Entry] = []
-    draft: Draft | None = None  # it already holds `entries`, or the fork's messages; if it is lost, the result is None
+    draft: Draft | None = (
+        None  # it already holds `entries`, or all that a fork copies; if it is lost, the result is None
+    )
     prefix_hashes: Sequence[bytes] = ()  # the gateway's, one for each of `entries`
     past: Sequence[Past] = ()  # where the same kind is stored for the same `through`, that one stays
     rewrite: Rewrite | None = None
@@ -104,8 +115,9 @@ class Stage(Write[Draft | None]):
 
     head: Head
     draft: Draft
-    entries: list[Entry]  # one whose message is empty has it in pieces
+    entries: Sequence[Entry] = ()  # one whose message is empty has it in pieces
     piece: Piece | None = None
+    fork: ForkPart | None = None  # copies its memos, receipts and prefixes
 
 
 class Abandon(Write[None]):

@@ -6,7 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from recentd.actors.runtime import threads
-from recentd.storage.changes import STEP_BYTES, STEP_ROWS, Change, Draft, Piece, Stage
+from recentd.storage.changes import STEP_BYTES, STEP_ROWS, Change, Draft, ForkPart, Piece, Stage
 from recentd.storage.records import Entry
 from recentd.storage.store import Store
 
@@ -24,15 +24,19 @@ async def needs_steps(store: Store, change: Change) -> bool:
 
 
 async def stage(store: Store, change: Change, token: int, commit: Commit) -> Draft | None:
-    """Stores the change's messages out of sight. None if another change got in first."""
+    """Stores the change's rows out of sight. None if another change got in first."""
     draft: Draft | None = Draft(0, token)
+    first = 0
     page = await _page(store, change.source.id, 1, change.last) if change.source else change.entries
     while page:
         for rows, piece in _cut(page):
-            if not (draft := draft and await commit(Stage(change.head, draft, rows, piece))):
+            part = None
+            if change.source and rows:
+                part, first = ForkPart(change.source.id, first, rows[-1].seq, change.last), rows[-1].seq + 1
+            if not (draft := draft and await commit(Stage(change.head, draft, rows, piece, part))):
                 return None
         # If the source changes meanwhile, the fork's last commit finds that.
-        page = await _page(store, change.source.id, page[-1].seq + 1, change.last) if change.source else []
+        page = await _page(store, change.source.id, first, change.last) if change.source else []
     return draft
 
 

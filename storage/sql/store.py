@@ -37,7 +37,7 @@ _LOAD = f"""
         (SELECT body FROM documents WHERE id = (c.id << 32) + {SETTINGS}),
         (SELECT body FROM documents WHERE id = (c.id << 32) + {LAYOUT}),
         (SELECT body FROM documents WHERE id = (c.id << 32) + {BACKOFF}),
-        (SELECT body FROM memos WHERE id BETWEEN c.id << 32 AND (c.id << 32) + {MAX_N} ORDER BY id DESC LIMIT 1)
+        (SELECT body FROM memos WHERE id BETWEEN c.id << 32 AND (c.id << 32) + last ORDER BY id DESC LIMIT 1)
     FROM names n JOIN conversations c ON c.id = n.id WHERE stem = ? AND digest = ?"""
 _MESSAGE_RANGES = f"""
     WITH v(low, high) AS (ROWS(bigint, bigint))
@@ -65,6 +65,9 @@ _OWNED_LISTINGS = """
         WHERE owner = ? AND n.id = o.id AND c.id = o.id)
     SELECT * FROM owned WHERE (stem, rest) >= (?, ?) AND (stem, rest) < (?, ?) ORDER BY stem, rest LIMIT ?"""
 _HEADS = "SELECT stem, rest, c.id, row_version, created FROM names n CROSS JOIN conversations c WHERE c.id = n.id"
+_MEMOS = """
+    SELECT body FROM memos
+    WHERE id <= (SELECT (id << 32) + last FROM conversations WHERE id = ?) AND id BETWEEN ? AND ? ORDER BY id"""
 _PAST = "SELECT kind, through, since, body FROM past WHERE conversation = ? AND {} ORDER BY kind, through LIMIT {}"
 _PAST_PAGE = 20
 
@@ -155,20 +158,21 @@ class SqlStore:
     def memo(self, conversation: int, through: int) -> Memo | None:
         if through < 0:
             return None
-        sql = "SELECT body FROM memos WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 1"
-        bodies = self._bodies(sql, *id_range(conversation, 0, through))
+        bodies = self._bodies(f"{_MEMOS} DESC LIMIT 1", conversation, *id_range(conversation, 0, through))
         return decode(bodies[0], type=Memo) if bodies else None
 
     def memos(self, conversation: int, after: int, limit: int) -> list[Memo]:
-        sql = "SELECT body FROM memos WHERE id BETWEEN ? AND ? ORDER BY id LIMIT ?"
-        return [decode(body, type=Memo) for body in self._bodies(sql, *id_range(conversation, after + 1), limit)]
+        bodies = self._bodies(f"{_MEMOS} LIMIT ?", conversation, *id_range(conversation, after + 1), limit)
+        return [decode(body, type=Memo) for body in bodies]
 
     def tokens(self, conversation: int, first: int) -> int:
         with self._database.read() as session:
             return _tokens(session, conversation, first)
 
     def receipt(self, conversation: int, key: bytes) -> Receipt | None:
-        sql = "SELECT key, content, seq FROM receipts WHERE conversation = ? AND key = ?"
+        sql = """
+            SELECT key, content, seq FROM conversations c CROSS JOIN receipts
+            WHERE c.id = ? AND conversation = c.id AND key = ? AND seq <= last"""
         with self._database.read() as session:
             return next((Receipt(*row) for row in session.execute(sql, conversation, key)), None)
 

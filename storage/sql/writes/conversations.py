@@ -43,12 +43,10 @@ _DROP_RANGE = """
     DELETE FROM {table} WHERE id IN (SELECT t.id FROM v CROSS JOIN {table} t WHERE t.id BETWEEN v.low AND v.high)"""
 _DROP_MEMOS = _DROP_RANGE.format(table="memos")
 _ADD_MEMO = "INSERT INTO memos ROWS(bigint, bytea)"
-_ERASE_BY_RANGE = [_DROP_RANGE.format(table=table) for table in ("memos", "documents", "prefixes", "vectors")]
+_DROP_DOCUMENTS = _DROP_RANGE.format(table="documents")
 _ERASE_BY_ID = [
     *index.ERASE_STATEMENTS,
-    "DELETE FROM receipts WHERE conversation IN (ROWS(bigint))",
     "DELETE FROM jobs WHERE conversation IN (ROWS(bigint))",
-    "DELETE FROM past WHERE conversation IN (ROWS(bigint))",
     _DROP_OWNER,
     "DELETE FROM names WHERE id IN (ROWS(bigint))",
     "DELETE FROM conversations WHERE id IN (ROWS(bigint))",
@@ -118,8 +116,7 @@ def erase(round_: Round, head: Head) -> Head | None:
         return None
     if head.id:
         drafts.remove_some(round_.transaction, head.id, None)
-        for sql in _ERASE_BY_RANGE:
-            round_.queue(sql, id_range(head.id))
+        round_.queue(_DROP_DOCUMENTS, id_range(head.id))
         for sql in _ERASE_BY_ID:
             round_.queue(sql, (head.id,))
     return head

@@ -2,13 +2,13 @@
 
 from msgspec.msgpack import encode
 
-from recentd.storage.changes import Change, Rewrite
+from recentd.storage.changes import Change, ForkPart, Rewrite
 from recentd.storage.past import kind_of, packed
 from recentd.storage.search import index
 from recentd.storage.sql import pieces
 from recentd.storage.sql.database import Transaction
 from recentd.storage.sql.schema import MAX_N, id_range, row_id
-from recentd.storage.sql.writes import drafts
+from recentd.storage.sql.writes import drafts, forks
 
 _DISPLACE = f"""
     INSERT INTO displaced
@@ -18,6 +18,7 @@ _DISPLACE = f"""
 _IN_PIECES = "SELECT DISTINCT id FROM pieces WHERE id BETWEEN ? AND ?"
 _FILL_DISPLACED = "UPDATE displaced SET message = ? WHERE id BETWEEN ? AND ? AND seq = ? AND length(message) = 0"
 _DROP_PIECES = "DELETE FROM pieces WHERE id IN (ROWS(bigint))"
+_CUT_PAST = "UPDATE past SET through = ? WHERE conversation = ? AND through > ? AND since <= ?"
 _NEXT_EPOCH = "UPDATE conversations SET epoch = epoch + 1 WHERE id = ?"
 _OVERWRITE_MESSAGES = """
     WITH v(id, tokens, message) AS (ROWS(bigint, bigint, bytea))
@@ -33,33 +34,24 @@ def rewrite_history(transaction: Transaction, conversation: int, change: Change)
         for (large,) in list(execute(_IN_PIECES, *id_range(conversation, first, last))):
             execute(_FILL_DISPLACED, pieces.joined(transaction, large), *id_range(conversation), large & MAX_N)
 
-    if change.source:
-        shift = row_id(conversation, 0) - row_id(change.source.id, 0)
-        copied = id_range(change.source.id, 0, change.last)
-        tables = [] if change.draft else [("messages", "time, tokens, message"), ("pieces", "n, body")]
-        for table, columns in *tables, ("memos", "body"), ("prefixes", "hash"):
-            execute(
-                f"INSERT INTO {table} SELECT id + ?, {columns} FROM {table} WHERE id BETWEEN ? AND ?",
-                shift,
-                *copied,
-            )
-        execute(
-            "INSERT INTO receipts SELECT ?, key, content, seq FROM receipts WHERE conversation = ? AND seq <= ?",
-            *(conversation, change.source.id, change.last),
-        )
+    if change.source and not change.draft:
+        whole = ForkPart(change.source.id, 0, change.last, change.last)
+        forks.copy_messages(transaction, conversation, whole)
+        forks.copy_the_rest(transaction, conversation, whole)
     if (keep := change.truncate) is not None:
         index.truncate(transaction, conversation, keep)
         if change.displace:
             displace(keep + 1, MAX_N)
+        execute("DELETE FROM prefixes WHERE id BETWEEN ? AND ?", *id_range(conversation, keep + 1))
+        if keep:
+            execute(_CUT_PAST, keep, conversation, keep, keep)
+        else:
+            execute("DELETE FROM memos WHERE id = ?", row_id(conversation, 0))
+            execute("DELETE FROM past WHERE conversation = ? AND since = 0", conversation)
         if change.entries:
             drafts.remove_all(transaction, conversation, keep)
         else:
             drafts.remove_some(transaction, conversation, keep)
-        execute("DELETE FROM memos WHERE id BETWEEN ? AND ?", *id_range(conversation, keep + 1 if keep else 0))
-        execute("DELETE FROM prefixes WHERE id BETWEEN ? AND ?", *id_range(conversation, keep + 1))
-        execute("DELETE FROM past WHERE conversation = ? AND since > ?", conversation, keep or -1)
-        execute("UPDATE past SET through = ? WHERE conversation = ? AND through > ?", keep, conversation, keep)
-        execute("DELETE FROM receipts WHERE conversation = ? AND seq > ?", conversation, keep)
     if change.replaced:
         index.replace(transaction, conversation, [entry.seq for entry in change.replaced])
         for entry in change.replaced:

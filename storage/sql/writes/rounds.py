@@ -22,7 +22,7 @@ _CONFLICTS = """
     WITH v(id, version, key) AS (ROWS(bigint, bigint, bytea))
     SELECT v.id, coalesce(c.row_version, -1) <> v.version, r.key, r.content, r.seq, d.id FROM v
     LEFT JOIN conversations c ON c.id = v.id
-    LEFT JOIN receipts r ON r.conversation = v.id AND r.key = v.key
+    LEFT JOIN receipts r ON r.conversation = v.id AND r.key = v.key AND r.seq <= c.last
     LEFT JOIN drafts d ON d.id = v.id
     WHERE coalesce(c.row_version, -1) <> v.version OR r.seq IS NOT NULL OR d.id IS NOT NULL"""
 _TAKEN_NAMES = """
@@ -93,7 +93,7 @@ class Round:
         self.states: dict[int, LeaseAndEpoch] = {row[0]: LeaseAndEpoch(*row[1:]) for row in states}
         self.receipts: dict[int, Receipt] = {}  # by conversation: what is stored under a used key
         self._stale: set[int | str] = {(stem + rest).decode() for stem, rest in taken_names}
-        self.drafted: set[int] = set()  # the conversations that have hidden messages
+        self.drafted: set[int] = set()  # the conversations that have hidden rows
         for conversation, stale, key, content, seq, drafted in conflicts:
             if drafted:
                 self.drafted.add(conversation)

@@ -8,7 +8,8 @@ import trio
 
 from recentd.protocol.errors import StorageFailed
 from recentd.storage.changes import STEP_BYTES, STEP_ROWS, Discard, Draft, Erase, Piece, Rewrite, Stage
-from recentd.storage.records import Entry, Head, Receipt
+from recentd.storage.past import Past, PastRecall
+from recentd.storage.records import Entry, Head, Memo, Receipt
 from tests.actors.writer.test_writer import start_writer
 from tests.support.writes import ALL, TIME, change, commit, create, entries, entry, history
 
@@ -25,9 +26,8 @@ async def writing(store):
         writer.stop()
 
 
-def rows(store):
+def rows(store, tables=("messages", "pieces", "drafts")):
     with store._database.read() as session:
-        tables = "messages", "pieces", "drafts"
         return [next(iter(session.execute(f"SELECT count(*) FROM {table}")))[0] for table in tables]
 
 
@@ -101,6 +101,46 @@ def test_what_a_crash_leaves_is_removed(opener, url):
     assert (store.load("c").entries, store.load("new"), store.load("doomed")) == (entries(1, 3), None, None)
     while rows(store) != [3, 0, 0]:  # PostgreSQL takes a moment to notice that the daemon has gone
         store.scrub()
+
+
+def test_an_erase_removes_every_kind_of_row_in_steps(store):
+    tables, seqs = ("messages", "displaced", "prefixes", "receipts", "past", "memos"), range(1, STEP_ROWS + 2)
+    for name in "kept", "c":
+        head = create(
+            store,
+            name,
+            count=len(seqs),
+            displaced=tuple(entries(1, len(seqs))),
+            prefix_hashes=[b"hash"] * len(seqs),
+            receipts=[Receipt(b"%d" % seq, b"", seq) for seq in seqs],
+            past=[Past(seq, seq, PastRecall([])) for seq in seqs],
+            memo=Memo(0, "", 0),
+        )
+    commit(store, Erase(head))
+    assert min(rows(store, tables[:-1])) > len(seqs)
+    scrub(store)
+    assert rows(store, (*tables, "drafts")) == [*[len(seqs)] * 5, 1, 0]
+
+
+async def test_a_fork_takes_and_a_rewind_hides_the_memos_and_keys_of_their_messages(store):
+    keys, keep = random.Random(0), STEP_ROWS + 5
+    receipts = [Receipt(keys.randbytes(16), b"", seq) for seq in range(2, LAST + 1)] + [Receipt(b"\xff" * 16, b"", 1)]
+    memos = [Memo(covered, "", 0) for covered in (0, STEP_ROWS, keep, keep + 1)]
+    past = [Past(1, LAST - 1, PastRecall([])), Past(LAST, LAST, PastRecall([]))]
+    head = create(store, count=LAST, receipts=receipts, past=past)
+    for memo in memos:
+        head = commit(store, change(head, LAST, memo=memo))
+    async with writing(store) as writer:
+        fork = await writer.commit(change(Head("fork"), keep, source=head))
+    head = commit(store, change(head, keep, truncate=keep))
+    assert rows(store, ["receipts"]) == [LAST + keep]
+    for each in fork, head:
+        assert (store.memos(each.id, -1, 9), store.memo(each.id, LAST)) == (memos[:3], memos[2])
+        assert store.load(each.name).memo == memos[2]
+        assert [store.receipt(each.id, one.key) for one in receipts[keep - 2 : keep]] == [receipts[keep - 2], None]
+    head = commit(store, change(head, keep + 1, entries=[entry(keep + 1)], receipts=[receipts[keep - 1]]))
+    assert rows(store, ["receipts", "memos", "drafts"]) == [2 * keep + 1, 6, 0]
+    assert list(store.all_past(head.id)) == [Past(1, keep, PastRecall([]))]
 
 
 def test_a_draft_is_lost_to_another_change_or_once_its_removal_begins(store):
