@@ -5,9 +5,10 @@ import sys
 
 import click
 
+from recentd.actors.fitting.identity import is_unnamed, trunk_of
 from recentd.protocol import Client, NotFound, RecentdError
 from recentd.protocol.replies import Listing
-from recentd.scripts.cli.connect import named_or_owned, owner_option, with_client
+from recentd.scripts.cli.connect import listings, named_or_owned, owner_option, with_client
 from recentd.scripts.cli.owners import naming_gateway_owners
 from recentd.scripts.cli.parallel import in_parallel
 from recentd.scripts.cli.prune import confirm_deletion, describe_amount
@@ -21,8 +22,14 @@ from recentd.scripts.cli.text import counted, label, one_line, read_text
 @with_client
 @naming_gateway_owners
 def delete_command(client: Client, name: str | None, owner: str | None, yes: bool) -> None:
-    """Delete a conversation, or all of an owner's, for good. Backups and exports keep their copies."""
+    """Delete a conversation, or all of an owner's, for good. Backups and exports keep their copies.
+
+    A conversation that has a name in the gateway goes with its branches.
+    """
     chosen = named_or_owned(client, name, owner)
+    branches = _branches(client, name) if name else []
+    if name and branches and not is_unnamed(name):  # without a name, a branch may be another person's conversation
+        chosen, branches = branches + chosen, []
     if not yes:
         confirm_deletion(chosen, "add --yes to do it")
 
@@ -33,6 +40,25 @@ def delete_command(client: Client, name: str | None, owner: str | None, yes: boo
 
     with in_parallel(delete, chosen) as deleted:
         click.echo(f"Deleted {describe_amount(list(deleted))}.")
+    if name and branches:
+        click.echo(
+            f"Copies of its messages may remain in {counted(len(branches), 'other conversation')} with the same "
+            f"opening; see `recentd list --prefix {label(name)}`.",
+            err=True,
+        )
+
+
+def _branches(client: Client, name: str) -> list[Listing]:
+    """If `name` is a trunk in the gateway, those of its branches that have the same owner."""
+    if trunk_of(name) != name:
+        return []
+
+    def owner_of(conversation: str) -> str | None:
+        return client.conversation(conversation).status().policy.owner
+
+    owner = owner_of(name)
+    found = [entry for entry in listings(client, f"{name}~", owner=owner) if trunk_of(entry.name) == name]
+    return found if owner else [entry for entry in found if owner_of(entry.name) is None]
 
 
 @click.command("redact", context_settings={"allow_extra_args": True})
