@@ -22,6 +22,7 @@ from recentd.actors.runtime import calls, clock, threads
 from recentd.actors.runtime.events import log
 from recentd.actors.search import indexer
 from recentd.actors.summarizer.model import ModelSummarizer
+from recentd.actors.writer import steps
 from recentd.protocol import requests
 from recentd.protocol.errors import Unavailable
 from recentd.storage.backends import open_store
@@ -223,6 +224,9 @@ def simulate(scenario, seed=0, **options):
         patch.setattr(trio._core._run, "_r", random.Random(seed))
         patch.setattr(random, "random", random.Random(seed).random)
         patch.setattr(indexer, "REST_SECONDS", 30.0)  # or its ticks would be most of the work
+        if seed % 2:  # then many appends and forks are written in steps
+            patch.setattr(steps, "STEP_ROWS", 8)
+            patch.setattr(steps, "STEP_BYTES", 2_000)
         patch.setattr(log, "propagate", False)
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="recentd-", dir=_IN_MEMORY))
         return trio.run(main, Path(folder), clock=virtual_clock)
