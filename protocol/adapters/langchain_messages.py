@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, SystemMessage, ToolMessage, convert_to_messages
 
+from recentd.protocol.adapters import langchain_patches as patches
 from recentd.protocol.adapters import langchain_responses as responses
 from recentd.protocol.adapters.langchain_fields import CALL_BLOCKS, chat_message
 from recentd.protocol.adapters.translation import Translation
@@ -20,11 +21,17 @@ class LangChainTranslation(Translation[BaseMessage]):
     def to_chat(self, original: BaseMessage) -> Message:
         role = _role(original)
         message = chat_message(role, vars(original))
-        if role == "tool":
+        if isinstance(original, ToolMessage):
             message["content"] = responses.result_content(original)
+            if original.status == "error":
+                message["status"] = "error"
+        elif role == "user" and isinstance(original.content, list):
+            message["content"] = list(map(patches.as_result, original.content))
         elif role == "assistant" and isinstance(original, AIMessage):
             if isinstance(original.content, list):
                 message["content"] = [_signed(block) for block in original.content if not _is_call(block)]
+            if calls := patches.calls(original):
+                message["content"] = _blocks(message["content"]) + calls
             if calls := responses.computer_calls(original):
                 message["tool_calls"] = message.get("tool_calls", []) + calls
             message |= {field: value for field in _REPLAYED if (value := original.additional_kwargs.get(field))}
@@ -33,14 +40,16 @@ class LangChainTranslation(Translation[BaseMessage]):
     def contents(self) -> Iterable[object]:
         return (
             (it["type"], it["content"], it["name"], it["additional_kwargs"], it.get("role"), it.get("tool_call_id"),
-             it.get("tool_calls"), it.get("invalid_tool_calls"))
+             it.get("tool_calls"), it.get("invalid_tool_calls"), it.get("status"))
             for it in map(vars, self.originals)
         )  # fmt: skip
 
     def restore(self, context: Sequence[Message]) -> list[BaseMessage]:
         restored: list[BaseMessage] = []
         call_kinds: dict[str, str] = {}
-        for fitted in context:
+        patch_ids: set[str] = set()
+        for given in context:
+            fitted = patches.with_results_restored(given, patch_ids)
             if (index := self.index(fitted)) is None:
                 kind = call_kinds.get(fitted.get("tool_call_id", ""))
                 restored += [responses.missing_result(fitted, kind)] if kind else convert_to_messages([fitted])
@@ -48,7 +57,9 @@ class LangChainTranslation(Translation[BaseMessage]):
             original, sent = self.originals[index], self.sent(index)
             if "tool_calls" in sent:
                 call_kinds = responses.call_kinds(original)
-            restored.append(original if fitted == sent else _edited(original, sent, fitted))
+            if sent["role"] == "assistant":
+                patch_ids = {call["id"] for call in patches.calls(original)}
+            restored.append(original if given == sent else _edited(original, sent, fitted))
         return restored
 
 
@@ -67,7 +78,11 @@ def _role(original: BaseMessage) -> str:
 
 
 def _is_call(block: Any) -> bool:
-    return part_type(block) in CALL_BLOCKS or responses.is_call(block)
+    return part_type(block) in CALL_BLOCKS or responses.is_call(block) or patches.is_call(block)
+
+
+def _blocks(content: Any) -> list[Any]:
+    return [{"type": "text", "text": content}] if content and isinstance(content, str) else list(content or ())
 
 
 def _signed(block: Any) -> Any:
@@ -94,20 +109,25 @@ def _edited_reply(original: AIMessage, sent: Message, fitted: Message) -> dict[s
         extra.setdefault("reasoning_content", "")  # some providers require the field
     update: dict[str, Any] = {"additional_kwargs": extra}
     blocks = original.content if isinstance(original.content, list) else []
-    call_blocks = list(filter(_is_call, blocks))
+    call_blocks = [patches.with_operation(block, fitted) for block in blocks if _is_call(block)]
+    if "tool_outputs" in extra:
+        extra["tool_outputs"] = [patches.with_operation(item, fitted) for item in extra["tool_outputs"]]
     if fitted.get("tool_calls") != sent.get("tool_calls"):
         arguments = {call["id"]: call["function"]["arguments"] for call in fitted.get("tool_calls", ())}
         update["tool_calls"] = [{**call, "args": json.loads(arguments[call["id"]])} for call in original.tool_calls]
         update["invalid_tool_calls"] = [{**call, "args": arguments[call["id"]]} for call in original.invalid_tool_calls]
         # Each provider's package writes an ordinary call's other forms anew from `tool_calls`.
-        call_blocks = [responses.with_arguments(block, arguments) for block in call_blocks if responses.is_call(block)]
+        call_blocks = [
+            responses.with_arguments(block, arguments)
+            for block in call_blocks
+            if responses.is_call(block) or patches.is_call(block)
+        ]
         extra.pop("tool_calls", None)
         extra.pop("function_call", None)
         if "tool_outputs" in extra:
             extra["tool_outputs"] = [responses.with_arguments(item, arguments) for item in extra["tool_outputs"]]
-    if blocks:
-        content = fitted.get("content") or []
+    if blocks or patches.calls(original):
+        content = [block for block in _blocks(fitted.get("content")) if part_type(block) != "tool_use"]
         shown = [_signed(block) for block in blocks]
-        content = [{"type": "text", "text": content}] if isinstance(content, str) else content
         update["content"] = [blocks[shown.index(block)] if block in shown else block for block in content] + call_blocks
     return update

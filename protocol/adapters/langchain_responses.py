@@ -21,20 +21,20 @@ _RESPONSES = Responses()
 
 
 def is_call(block: Any) -> bool:
-    item = _item(block)
+    item = item_in(block)
     return part_type(item) in (_COMPUTER, _CUSTOM, "function_call") and "call_id" in item
 
 
 def call_kinds(reply: BaseMessage) -> dict[str, str]:
     """The kind of each call that takes no ordinary result, by its id."""
-    return {item["call_id"]: item["type"] for item in _items(reply) if part_type(item) in (_COMPUTER, _CUSTOM)}
+    return {item["call_id"]: item["type"] for item in items_in(reply) if part_type(item) in (_COMPUTER, _CUSTOM)}
 
 
 def computer_calls(reply: BaseMessage) -> list[Message]:
     """As chat calls, so that the daemon pairs them with their results."""
     return [
         {"id": item["call_id"], "type": "function", "function": {"name": "computer", "arguments": _actions(item)}}
-        for item in _items(reply)
+        for item in items_in(reply)
         if part_type(item) == _COMPUTER
     ]
 
@@ -43,7 +43,7 @@ def with_arguments(block: Any, arguments: Mapping[str, str]) -> Any:
     """A call's block with the chat call's changed arguments. It keeps its id, which reasoning before it needs."""
     if not is_call(block):
         return block
-    item = _item(block)
+    item = item_in(block)
     text = arguments[item["call_id"]]
     if item["type"] == _COMPUTER:
         # Arguments that were cut down to a note are no action that the API knows.
@@ -53,12 +53,12 @@ def with_arguments(block: Any, arguments: Mapping[str, str]) -> Any:
         change = {"input": json.loads(text).get("__arg1", text)}
     else:
         change = {"arguments": text}
-    return _with_item(block, item | change)
+    return with_item(block, item | change)
 
 
 def result_content(result: BaseMessage) -> Any:
     """A result's content, with a screenshot as an image and a custom tool's output as text."""
-    for item in _items(result):
+    for item in items_in(result):
         if part_type(item) == f"{_CUSTOM}_output":
             return item.get("output") or ""
         if part_type(item) == f"{_COMPUTER}_output":
@@ -74,10 +74,10 @@ def with_result_content(result: ToolMessage, content: Any) -> Any:
     """The inverse of `result_content`, for content that the daemon has changed."""
     if content == result_content(result):
         return result.content
-    kinds = [result.additional_kwargs.get("type"), *map(part_type, _items(result))]
+    kinds = [result.additional_kwargs.get("type"), *map(part_type, items_in(result))]
     if f"{_COMPUTER}_output" in kinds:  # a screenshot cannot be cut, only left out
         blank = _missing(result.tool_call_id, _COMPUTER)["output"]
-        outputs = [item for item in _items(result) if part_type(item) == f"{_COMPUTER}_output"]
+        outputs = [item for item in items_in(result) if part_type(item) == f"{_COMPUTER}_output"]
         return [_wrapped(item | {"output": blank}) for item in outputs] or blank["image_url"]
     if f"{_CUSTOM}_output" in kinds:
         return [_wrapped(_missing(result.tool_call_id, _CUSTOM) | {"output": content})]
@@ -97,17 +97,17 @@ def _actions(item: Message) -> str:
     return as_text({field: item[field] for field in _ACTIONS if field in item})
 
 
-def _items(message: BaseMessage) -> list[Any]:
+def items_in(message: BaseMessage) -> list[Any]:
     """Its blocks, and the items that the output version `v0` keeps apart from them."""
     blocks = message.content if isinstance(message.content, list) else []
-    return [*map(_item, blocks), *message.additional_kwargs.get("tool_outputs", ())]
+    return [*map(item_in, blocks), *message.additional_kwargs.get("tool_outputs", ())]
 
 
-def _item(block: Any) -> Any:
+def item_in(block: Any) -> Any:
     return block["value"] if part_type(block) == "non_standard" else block
 
 
-def _with_item(block: Any, item: Message) -> Any:
+def with_item(block: Any, item: Message) -> Any:
     return block | {"value": item} if part_type(block) == "non_standard" else item
 
 

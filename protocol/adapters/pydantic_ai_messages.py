@@ -55,7 +55,9 @@ class PydanticTranslation(Translation[Original]):
             return response_message(_dumped(ModelResponse(held)))
         if getattr(held, "metadata", None) is not None:  # the application's own, which need not be JSON
             held = replace(held, metadata=None)
-        return request_message(_dumped(ModelRequest([held]))[0])
+        chat = request_message(_dumped(ModelRequest([held]))[0])
+        failed = held.part_kind == "retry-prompt" or getattr(held, "outcome", "success") != "success"
+        return chat | {"status": "error"} if failed and chat["role"] == "tool" else chat
 
     def contents(self) -> Iterable[object]:
         return (held for _, held in self.originals)

@@ -376,6 +376,55 @@ def test_a_computers_or_custom_tools_call_keeps_a_result_of_its_own_kind(build, 
         assert "clipped" not in exchange[-1].content
 
 
+def patch_call(call_id, size):
+    operation = {"type": "update_file", "path": "a.py", "diff": "+ word\n" * size}
+    return {"type": "apply_patch_call", "id": f"item_{call_id}", "call_id": call_id, "operation": operation}
+
+
+def patch_result(call_id, size):
+    return {"type": "apply_patch_call_output", "call_id": call_id, "status": "failed", "output": "word " * size}
+
+
+@pytest.mark.parametrize("size", [5, 150, 9_000])
+@pytest.mark.parametrize("version", ["v0", "responses/v1", "v1"])
+def test_a_patch_stays_or_goes_with_its_result(build, version, size):
+    def reply(*items):
+        if version == "v0":
+            return AIMessage("Patching.", additional_kwargs={"tool_outputs": list(items)})
+        return AIMessage([{"type": "non_standard", "value": item} if version == "v1" else item for item in items])
+
+    def items(message):
+        blocks = message.content if isinstance(message.content, list) else []
+        held = [block.get("value", block) for block in blocks] + message.additional_kwargs.get("tool_outputs", [])
+        return [item for item in held if item["type"] != "text"]
+
+    history = [HumanMessage("Go")]
+    for number in range(6):
+        history += [reply(patch_call(f"{number}", size)), HumanMessage([patch_result(f"{number}", size)])]
+    history += [reply(patch_call("a", size), patch_call("interrupted", 5)), HumanMessage([patch_result("a", size)])]
+    history.append(HumanMessage("Go on"))
+    agent, prompts = build(lambda messages: AIMessage("Done."))
+    agent.invoke({"messages": history})
+
+    shown = [item for message in prompts[0] for item in items(message)]
+    calls = [item for item in shown if item["type"] == "apply_patch_call"]
+    results = [item for item in shown if item not in calls]
+    assert [(item["type"], item["call_id"], item["status"]) for item in results] == [
+        ("apply_patch_call_output", call["call_id"], "failed") for call in calls
+    ]
+    assert [call["call_id"] for call in calls[-2:]] == ["a", "interrupted"]
+    assert all(call["operation"].keys() == {"type", "path", "diff"} for call in calls)
+    assert len(str(shown)) < 6 * BUDGET
+
+
+def test_a_tools_failure_is_stored_as_one(build, client, name):
+    call = calling("fetch", words=4)
+    failure = ToolMessage("No route.", tool_call_id=call.tool_calls[0]["id"], status="error")
+    agent, _ = build(lambda messages: AIMessage("Done."))
+    agent.invoke({"messages": [HumanMessage("Go"), call, failure]}, {"configurable": {"thread_id": "t"}})
+    assert client.conversation(f"{name}-t").search("route")[0].text == "[error] No route."
+
+
 def test_a_count_that_sums_a_hosted_tools_passes_is_not_reported(build, client, name):
     search = {"type": "server_tool_call", "id": "s", "name": "web_search", "args": {}}
     usage = {"input_tokens": 500, "output_tokens": 0, "total_tokens": 500}

@@ -12,6 +12,7 @@ from pydantic_ai.messages import (
     ThinkingPart,
     ToolAvailabilityDeltaPart,
     ToolCallPart,
+    ToolReturnPart,
     UserPromptPart,
 )
 from pydantic_ai.models.anthropic import AnthropicModel
@@ -232,3 +233,13 @@ def test_a_strict_provider_that_counts_more_takes_every_request(daemon, chat, na
         talk(Agent(model, instructions="Be brief.", tools=[fetch], capabilities=[capability]), *numbered(8))
         assert (len(provider.requests), provider.refusals) == (16, [])
         assert "earlier_conversation" in json.dumps(provider.requests[-1].body)
+
+
+def test_a_tools_failure_is_sent_as_one():
+    parts = [
+        ToolReturnPart("fetch", "Found.", "a"),
+        ToolReturnPart("fetch", "No route.", "b", outcome="failed"),
+        ToolReturnPart("fetch", "Not allowed.", "c", outcome="denied"),
+    ]
+    translation = PydanticTranslation([ModelRequest(parts)])
+    assert [read(translation.sent(at)).results[0].error for at in range(3)] == [False, True, True]
