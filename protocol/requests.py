@@ -45,6 +45,7 @@ class Append(ConversationRequest, kw_only=True):
     input_tokens: InputTokens | None = None
     last: Seq | None = None  # append only if this is still the last message (0: none), else `conflict`
     displaced: Annotated[list[Seq], _BATCH] | None = None  # store `messages` among the displaced, with these seqs
+    restore: bool = False  # `messages` come from an export, so one whose words cannot be found is stored too
 
 
 class Context(ConversationRequest, kw_only=True):

@@ -12,7 +12,7 @@ from recentd.actors.compaction.rounds import Item, item_from, unpack
 from recentd.actors.compaction.tokens import count_message
 from recentd.protocol.errors import BadRequest, TooLarge
 from recentd.protocol.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, MAX_NESTING
-from recentd.protocol.messages import Message, read_new
+from recentd.protocol.messages import Message, read, read_new
 from recentd.storage.records import Entry
 
 _MAX_TIME_CHARS = 64
@@ -24,21 +24,27 @@ _unpack_shallow = msgspec.msgpack.Decoder(
 
 
 def admit(
-    messages: Sequence[bytes], first_seq: int, times: Sequence[str] | None, now: str, *, first_index: int = 0
+    messages: Sequence[bytes],
+    first_seq: int,
+    times: Sequence[str] | None,
+    now: str,
+    *,
+    first_index: int = 0,
+    restore: bool = False,
 ) -> list[Item]:
     """All of the messages as items, or an error that names the first bad one."""
     if times is not None and len(times) != len(messages):
         raise BadRequest(f"`times` has {len(times)} entries for {len(messages)} messages")
     return [
-        checked(packed, first_index + at, first_seq + at, now if times is None else checked_time(times[at], at))
+        checked(packed, first_index + at, first_seq + at, checked_time(times[at], at) if times else now, restore)
         for at, packed in enumerate(messages)
     ]
 
 
-def checked(packed: bytes, index: int, seq: int, time: str) -> Item:
+def checked(packed: bytes, index: int, seq: int, time: str, restore: bool = False) -> Item:
     try:
         message = json_message(packed)
-        reading = read_new(message)
+        reading = read(message) if restore else read_new(message)
     except (BadRequest, TooLarge) as error:
         raise type(error)(f"messages[{index}]: {error}") from None
     return item_from(Entry(seq, time, count_message(reading), packed), message, reading)

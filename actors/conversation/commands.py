@@ -108,7 +108,9 @@ async def add_displaced(state: ConversationState, request: requests.Append, seqs
 
     def checked() -> tuple[tuple[Entry, ...], Receipt | None]:
         messages = [bytes(message) for message in request.messages]
-        items = admit(without_redacted(messages, window.settings.redactions), 1, request.times, now)
+        items = admit(
+            without_redacted(messages, window.settings.redactions), 1, request.times, now, restore=request.restore
+        )
         entries = tuple(replace(item.entry, seq=seq) for item, seq in zip(items, seqs, strict=True))
         return entries, _receipt(request.key, [encode(seqs), *messages], window.last)
 
@@ -123,7 +125,13 @@ def _appended(
     messages = [bytes(message) for message in request.messages]
     if request.pin:
         _check_pins(window, messages)
-    items = admit(without_redacted(messages, window.settings.redactions), window.last + 1, request.times, now)
+    items = admit(
+        without_redacted(messages, window.settings.redactions),
+        window.last + 1,
+        request.times,
+        now,
+        restore=request.restore,
+    )
     window = window.extended(items, pin=request.pin, served=served)
     return window, items, _receipt(request.key, messages, window.last)
 

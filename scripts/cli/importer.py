@@ -110,7 +110,11 @@ class Importer:
         for first, end in _batches(transcript.messages, stored):
             self._check_stop()
             messages, times = transcript.messages[first:end], transcript.times and transcript.times[first:end]
-            if chat.append(messages, times=times, key=_key(first, messages, times)) != end:
+            key = _key(first, messages, times)
+            reply = self.client.call(
+                "append", conversation=chat.name, messages=messages, times=times, key=key, restore=True
+            )
+            if reply["seq"] != end:
                 raise Conflict(f"something else wrote to {chat.name!r} during the import, which has stopped")
             self.advance(end - first)
 
@@ -128,6 +132,7 @@ class Importer:
                 times=[entry.time for _, entry in batch],
                 displaced=[entry.seq for _, entry in batch],
                 key=_key(batch[0][0], batch),
+                restore=True,
             )
         return bool(entries)
 

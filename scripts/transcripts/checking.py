@@ -8,15 +8,18 @@ from recentd.actors.compaction.intake import checked_time, json_message
 from recentd.protocol import limits
 from recentd.protocol.client.packing import pack_messages
 from recentd.protocol.errors import BadRequest, RecentdError
-from recentd.protocol.messages import Message, read_new
+from recentd.protocol.messages import Message, read, read_new
 from recentd.protocol.policy import MAX_BUDGET, Policy, changed_choices, resolve_policy
 from recentd.protocol.replies import HistoryEntry
 from recentd.protocol.requests import MAX_SEQ
 from recentd.scripts.transcripts.transcript import Transcript
 
 
-def checked_message(value: object) -> Message:
-    """The message as the daemon will give it back: the client replaces half of a surrogate pair."""
+def checked_message(value: object, *, exported: bool = False) -> Message:
+    """The message as the daemon will give it back: the client replaces half of a surrogate pair.
+
+    An export may hold a message whose words cannot be found, since earlier versions stored those.
+    """
     if not isinstance(value, dict):
         raise BadRequest("a message must be an object")
     try:
@@ -24,7 +27,7 @@ def checked_message(value: object) -> Message:
     except BadRequest as error:
         raise BadRequest(error.message.removeprefix("`messages[0]` ")) from None
     message = json_message(packed)
-    read_new(message)
+    (read if exported else read_new)(message)
     return message
 
 
@@ -66,7 +69,7 @@ def _check_displaced(entry: HistoryEntry[Message], index: int) -> None:
         if not 1 <= entry.seq <= MAX_SEQ:
             raise BadRequest(f"`seq` must be from 1 to {MAX_SEQ:,}")
         checked_time(entry.time, index)
-        entry.message = checked_message(entry.message)
+        entry.message = checked_message(entry.message, exported=True)
     except RecentdError as error:
         raise BadRequest(f"`displaced[{index}]`: {error.message.replace(f'times[{index}]', '`time`')}") from None
 

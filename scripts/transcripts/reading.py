@@ -142,7 +142,7 @@ def _converted(format_: Format, value: Any) -> dict[str, Any]:
 def _message(item: object, *, exported: bool) -> Message:
     if isinstance(item, dict) and langchain.is_entry(item):
         item = langchain.to_message(item)
-    message = checked_message(item)
+    message = checked_message(item, exported=exported)
     # The daemon passes on items of types that it does not know. In another program's file they are its own events.
     kind = "" if exported or message.get("role") else part_type(message)
     if kind and kind not in ITEM_KINDS and not kind.endswith(("_call", "_call_output")):

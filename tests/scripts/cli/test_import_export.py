@@ -217,3 +217,17 @@ def test_an_export_is_private_and_replaces_a_file_only_when_forced(recentd, file
     recentd("export", chat.name, "-o", path, "--force")
     assert json.loads(path.read_text())["messages"] == dialogue(1)
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    "old", [{"role": "user", "message": "Hi"}, {"role": "user", "content": [{"type": "text", "value": "Hi"}]}]
+)
+def test_an_export_imports_with_a_message_that_only_an_earlier_version_took(recentd, file, chat, old):
+    time = "2025-03-01T10:00:00Z"
+    exported = {"id": chat.name, "messages": [old], "times": [time]}
+    exported["displaced"] = [{"seq": 1, "time": time, "message": old}]
+    assert "words" in recentd("import", file(json.dumps({"id": chat.name, "messages": [old]})), status=1).err
+    recentd("import", file(json.dumps(exported), name="export.jsonl"))
+    assert recentd("export", chat.name).json == exported
+    with pytest.raises(BadRequest, match="words"):
+        chat.append(old)
