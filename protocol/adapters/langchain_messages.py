@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, SystemMessage, ToolMessage, convert_to_messages
 
-from recentd.protocol.adapters import langchain_patches as patches
+from recentd.protocol.adapters import langchain_block_calls as block_calls
 from recentd.protocol.adapters import langchain_responses as responses
 from recentd.protocol.adapters.langchain_fields import CALL_BLOCKS, chat_message
 from recentd.protocol.adapters.translation import Translation
@@ -26,11 +26,11 @@ class LangChainTranslation(Translation[BaseMessage]):
             if original.status == "error":
                 message["status"] = "error"
         elif role == "user" and isinstance(original.content, list):
-            message["content"] = list(map(patches.as_result, original.content))
+            message["content"] = list(map(block_calls.as_result, original.content))
         elif role == "assistant" and isinstance(original, AIMessage):
             if isinstance(original.content, list):
                 message["content"] = [_signed(block) for block in original.content if not _is_call(block)]
-            if calls := patches.calls(original):
+            if calls := block_calls.calls(original):
                 message["content"] = _blocks(message["content"]) + calls
             if calls := responses.computer_calls(original):
                 message["tool_calls"] = message.get("tool_calls", []) + calls
@@ -47,9 +47,9 @@ class LangChainTranslation(Translation[BaseMessage]):
     def restore(self, context: Sequence[Message]) -> list[BaseMessage]:
         restored: list[BaseMessage] = []
         call_kinds: dict[str, str] = {}
-        patch_ids: set[str] = set()
+        block_kinds: dict[str, str] = {}
         for given in context:
-            fitted = patches.with_results_restored(given, patch_ids)
+            fitted = block_calls.with_results_restored(given, block_kinds)
             if (index := self.index(fitted)) is None:
                 kind = call_kinds.get(fitted.get("tool_call_id", ""))
                 restored += [responses.missing_result(fitted, kind)] if kind else convert_to_messages([fitted])
@@ -58,7 +58,7 @@ class LangChainTranslation(Translation[BaseMessage]):
             if "tool_calls" in sent:
                 call_kinds = responses.call_kinds(original)
             if sent["role"] == "assistant":
-                patch_ids = {call["id"] for call in patches.calls(original)}
+                block_kinds = {call["id"]: call["name"] for call in block_calls.calls(original)}
             restored.append(original if given == sent else _edited(original, sent, fitted))
         return restored
 
@@ -78,7 +78,7 @@ def _role(original: BaseMessage) -> str:
 
 
 def _is_call(block: Any) -> bool:
-    return part_type(block) in CALL_BLOCKS or responses.is_call(block) or patches.is_call(block)
+    return part_type(block) in CALL_BLOCKS or responses.is_call(block) or block_calls.is_call(block)
 
 
 def _blocks(content: Any) -> list[Any]:
@@ -109,9 +109,9 @@ def _edited_reply(original: AIMessage, sent: Message, fitted: Message) -> dict[s
         extra.setdefault("reasoning_content", "")  # some providers require the field
     update: dict[str, Any] = {"additional_kwargs": extra}
     blocks = original.content if isinstance(original.content, list) else []
-    call_blocks = [patches.with_operation(block, fitted) for block in blocks if _is_call(block)]
+    call_blocks = [block_calls.with_arguments(block, fitted) for block in blocks if _is_call(block)]
     if "tool_outputs" in extra:
-        extra["tool_outputs"] = [patches.with_operation(item, fitted) for item in extra["tool_outputs"]]
+        extra["tool_outputs"] = [block_calls.with_arguments(item, fitted) for item in extra["tool_outputs"]]
     if fitted.get("tool_calls") != sent.get("tool_calls"):
         arguments = {call["id"]: call["function"]["arguments"] for call in fitted.get("tool_calls", ())}
         update["tool_calls"] = [{**call, "args": json.loads(arguments[call["id"]])} for call in original.tool_calls]
@@ -120,13 +120,13 @@ def _edited_reply(original: AIMessage, sent: Message, fitted: Message) -> dict[s
         call_blocks = [
             responses.with_arguments(block, arguments)
             for block in call_blocks
-            if responses.is_call(block) or patches.is_call(block)
+            if responses.is_call(block) or block_calls.is_call(block)
         ]
         extra.pop("tool_calls", None)
         extra.pop("function_call", None)
         if "tool_outputs" in extra:
             extra["tool_outputs"] = [responses.with_arguments(item, arguments) for item in extra["tool_outputs"]]
-    if blocks or patches.calls(original):
+    if blocks or block_calls.calls(original):
         content = [block for block in _blocks(fitted.get("content")) if part_type(block) != "tool_use"]
         shown = [_signed(block) for block in blocks]
         update["content"] = [blocks[shown.index(block)] if block in shown else block for block in content] + call_blocks

@@ -76,20 +76,20 @@ def with_result_content(result: ToolMessage, content: Any) -> Any:
         return result.content
     kinds = [result.additional_kwargs.get("type"), *map(part_type, items_in(result))]
     if f"{_COMPUTER}_output" in kinds:  # a screenshot cannot be cut, only left out
-        blank = _missing(result.tool_call_id, _COMPUTER)["output"]
+        blank = missing_item(result.tool_call_id, _COMPUTER)["output"]
         outputs = [item for item in items_in(result) if part_type(item) == f"{_COMPUTER}_output"]
         return [_wrapped(item | {"output": blank}) for item in outputs] or blank["image_url"]
     if f"{_CUSTOM}_output" in kinds:
-        return [_wrapped(_missing(result.tool_call_id, _CUSTOM) | {"output": content})]
+        return [_wrapped(missing_item(result.tool_call_id, _CUSTOM) | {"output": content})]
     return content
 
 
 def missing_result(stand_in: Message, kind: str) -> ToolMessage:
     call_id = stand_in["tool_call_id"]
-    return ToolMessage([_wrapped(_missing(call_id, kind))], tool_call_id=call_id)
+    return ToolMessage([_wrapped(missing_item(call_id, kind))], tool_call_id=call_id)
 
 
-def _missing(call_id: str, kind: str) -> Message:
+def missing_item(call_id: str, kind: str) -> Message:
     return _RESPONSES.missing_result(Call(call_id, "", "", _RESPONSES, kind))
 
 

@@ -417,6 +417,33 @@ def test_a_patch_stays_or_goes_with_its_result(build, version, size):
     assert len(str(shown)) < 6 * BUDGET
 
 
+@pytest.mark.parametrize(
+    ("call", "result"),
+    [
+        (
+            lambda id: {"type": "mcp_approval_request", "id": id, "name": "drop", "arguments": "{}"},
+            lambda id: {"type": "mcp_approval_response", "approval_request_id": id, "approve": True},
+        ),
+        (
+            lambda id: {"type": "tool_search_call", "call_id": id, "execution": "client", "arguments": {"q": "db"}},
+            lambda id: {"type": "tool_search_output", "call_id": id, "execution": "client", "tools": [{"name": "a"}]},
+        ),
+    ],
+)
+def test_an_approval_or_a_search_stays_or_goes_with_its_result(build, call, result):
+    history = [HumanMessage("Go")]
+    agent, prompts = build(lambda messages: AIMessage("Done."))
+    for id in "abcdefgh":
+        history += [AIMessage([{"type": "text", "text": "word " * 200}, call(id)]), HumanMessage([result(id)])]
+        agent.invoke({"messages": history})
+        blocks = [block for message in prompts[-1] if isinstance(message.content, list) for block in message.content]
+        shown = [block for block in blocks if block["type"] != "text"]
+        kept = [id for id in "abcdefgh" if call(id) in shown]
+        assert shown == [item for id in kept for item in (call(id), result(id))]
+        assert id in kept
+    assert "a" not in kept
+
+
 def test_a_tools_failure_is_stored_as_one(build, client, name):
     call = calling("fetch", words=4)
     failure = ToolMessage("No route.", tool_call_id=call.tool_calls[0]["id"], status="error")
