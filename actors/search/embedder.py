@@ -51,7 +51,7 @@ async def open_embeddings(config: Config) -> AsyncIterator[Embeddings | None]:
     try:
         from recentd.actors.llm import embeddings
     except ImportError:
-        raise StartupError("--embed-url needs numpy; install recentd[embeddings]") from None
+        raise StartupError("--embed-url needs numpy: pip install 'recentd[embeddings]'") from None
     async with embeddings.open_embeddings(config.embed_url, config.embed_model, config.embed_api_key) as api:
         yield api
 

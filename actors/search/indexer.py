@@ -38,7 +38,7 @@ MAX_REST_SECONDS = 10.0  # after one batch, which may have waited for a database
 DUE_BYTES = 16 * 1024  # on a busy daemon, a conversation that has grown by less waits for a full pass
 FULL_PASS_SECONDS = 60.0
 SMALL_BACKLOG_BYTES = 64 * 1024  # a query reads this much in a few milliseconds, and so leaves it to the background
-MAX_RECALL_BACKLOG_BYTES = 8 * MIB  # a turn reads no more than this of what the index lacks
+MAX_RECALL_BACKLOG_BYTES = 8 * MIB  # a turn waits for the index only if it lacks more than this
 ATTEMPTS = 3
 
 
@@ -75,11 +75,13 @@ class Indexer:
     async def recall(
         self, head: Head, last: int, owner: str | None, text: str, before: int, max_tokens: int
     ) -> list[Found]:
-        """A turn is waiting, so this never waits for the index. Of a very large backlog it covers the newest part."""
+        """A turn is waiting, so this reads a backlog as it is, and indexes only a very large one first."""
         asking, key = Member(head.id, head.name, last), owner_column(owner) if owner else None
         query = await threads.compute(len(text), partial(parse_query, text))
         corpus, backlog = await threads.read(partial(self._look_up, asking, key, query.terms, MAX_RECALL_BACKLOG_BYTES))
-        if backlog > SMALL_BACKLOG_BYTES:
+        if backlog > MAX_RECALL_BACKLOG_BYTES:
+            corpus = await self._index_and_look_up(asking, key, query.terms)
+        elif backlog > SMALL_BACKLOG_BYTES:
             self._urgent[key or head.id] = last
             self._has_urgent.set()
         similarity = await self._similarity(asking, corpus, query)
@@ -97,16 +99,19 @@ class Indexer:
     async def _search(self, asking: Member, owner: bytes | None, text: str, limit: int) -> list[Hit]:
         """It covers every message, so it indexes a large backlog first."""
         query = await threads.compute(len(text), partial(parse_query, text))
-        look_up = partial(self._look_up, asking, owner, query.terms)
-        corpus, backlog = await threads.search(partial(look_up, SMALL_BACKLOG_BYTES))
+        corpus, backlog = await threads.search(partial(self._look_up, asking, owner, query.terms, SMALL_BACKLOG_BYTES))
         if backlog > SMALL_BACKLOG_BYTES:
-            with contextlib.suppress(StorageFailed, Unavailable):
-                for _ in range(ATTEMPTS):
-                    if await self._catch_up(owner or asking.id, asking.last):
-                        break
-            corpus, _ = await threads.search(partial(look_up, math.inf))
+            corpus = await self._index_and_look_up(asking, owner, query.terms)
         similarity = await self._similarity(asking, corpus, query)
         return await threads.search(partial(searcher.search, corpus, query, similarity, limit))
+
+    async def _index_and_look_up(self, asking: Member, owner: bytes | None, terms: Sequence[str]) -> Corpus:
+        with contextlib.suppress(StorageFailed, Unavailable):
+            for _ in range(ATTEMPTS):
+                if await self._catch_up(owner or asking.id, asking.last):
+                    break
+        corpus, _ = await threads.search(partial(self._look_up, asking, owner, terms, math.inf))
+        return corpus
 
     def _look_up(self, asking: Member, owner: bytes | None, terms: Sequence[str], most: float) -> tuple[Corpus, int]:
         """Also returns how many bytes the index lacked. If that is over `most`, the corpus is incomplete."""

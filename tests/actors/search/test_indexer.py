@@ -59,8 +59,8 @@ async def test_a_search_does_not_wait_for_the_rests(busy, writer, backlog, autoj
     assert trio.current_time() - began == pytest.approx(len(writer.writes) - 1)
 
 
-@pytest.mark.parametrize(("most_bytes", "at_first"), [(1_000_000, {701, 2402}), (200_000, {2402})])
-async def test_recall_hurries_the_index(busy, backlog, autojump_clock, monkeypatch, most_bytes, at_first):
+@pytest.mark.parametrize(("most_bytes", "waits"), [(1_000_000, False), (200_000, True)])
+async def test_recall_hurries_the_index(busy, backlog, autojump_clock, monkeypatch, most_bytes, waits):
     async def recalled():
         found = await busy.recall(backlog.head, backlog.last, None, "zebra", backlog.last + 1, 1_000)
         return {each.entry.seq for each in found if b"zebra" in each.entry.message}
@@ -68,7 +68,7 @@ async def test_recall_hurries_the_index(busy, backlog, autojump_clock, monkeypat
     monkeypatch.setattr(indexing, "MAX_RECALL_BACKLOG_BYTES", most_bytes)
     backlog.append([user("another zebra")])
     began = trio.current_time()
-    assert (await recalled(), trio.current_time()) == (at_first, began)
+    assert (await recalled(), trio.current_time() > began) == ({701, 2402}, waits)
     await trio.sleep(12)
     assert await recalled() == {701, 2402}
 
