@@ -24,6 +24,7 @@ class PastPrompt(Struct, frozen=True, tag=2):
 
 class PastRecall(Struct, frozen=True, tag=3):
     sources: list[tuple[int, int]]  # conversation and seq. A name would outlive its conversation
+    start: int = 0  # the first message after the rounds that were dropped to make room; 0 if none were
 
 
 Part = PastLayout | PastPrompt | PastRecall

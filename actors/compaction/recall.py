@@ -1,7 +1,7 @@
 """The block of older messages that a context with a `query` gains."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -62,5 +62,10 @@ def _quote(found: Found, max_tokens: int) -> _Quote:
 
 
 def _render(quotes: Sequence[_Quote]) -> str:
-    days = groupby(sorted(quotes), key=lambda quote: quote.heading)
-    return _OPEN + "".join(heading + "".join(quote.line for quote in day) for heading, day in days) + _CLOSE
+    ordered = sorted(quotes)
+    lines = [ordered[0].heading + ordered[0].line]
+    for before, quote in pairwise(ordered):
+        # Without the mark, a message would read as the answer to the one above it.
+        gap = "" if quote.position == before.position + 1 else ELLIPSIS + "\n"
+        lines.append((gap if quote.heading == before.heading else quote.heading) + quote.line)
+    return _OPEN + "".join(lines) + _CLOSE

@@ -21,7 +21,8 @@ class RecalledContext(Struct, frozen=True):
     messages: list[bytes]
     used: int
     shared: int  # how many leading messages are the window's own
-    sources: list[Source] = []  # the messages in the block
+    sources: list[Source]  # the messages in the block
+    start: int  # the first message after the rounds that were dropped for it; 0 if none were
 
 
 def recall_tokens(window: Window) -> int:
@@ -45,10 +46,10 @@ def with_recall(window: Window, found: Sequence[Found], name: str) -> RecalledCo
 
     def hidden(cut: int) -> list[Found]:
         verbatim = {item.entry for item in items_of(groups[:kept] + groups[cut:])}  # a fork has copies of these
-        start = groups[cut].first if groups else window.last + 1
+        first = groups[cut].first if groups else window.last + 1
 
         def is_hidden(seq: int) -> bool:
-            return seq not in shown and (seq < start or seq in clipped)
+            return seq not in shown and (seq < first or seq in clipped)
 
         return [
             each for each in found if (each.entry not in verbatim if each.conversation else is_hidden(each.entry.seq))
@@ -64,7 +65,8 @@ def with_recall(window: Window, found: Sequence[Found], name: str) -> RecalledCo
         return None
     sources = [Source(each.conversation or name, each.entry.seq) for each in quoted]
 
-    view = window.with_groups(groups[:kept] + standalone(groups[cut:])).without_thinking() if cut > kept else window
+    start = groups[cut].first if cut > kept else 0
+    view = dropped_before(window, start)
     messages = view.messages()
     at = view.settled_length - 1  # never between a call and its result
     while at >= 0 and read(unpack(messages[at])).role == "system":  # some APIs refuse a user message after one
@@ -81,7 +83,15 @@ def with_recall(window: Window, found: Sequence[Found], name: str) -> RecalledCo
         return None
     messages[at : at + len(replaced)] = [pack(message) for message in placed]
     shared = min(at, len(window.prompt) + bool(window.layout.opening)) if cut > kept else at
-    return RecalledContext(messages, used, shared, sources)
+    return RecalledContext(messages, used, shared, sources, start)
+
+
+def dropped_before(window: Window, start: int) -> Window:
+    """The window without the rounds that gave way to a recall block."""
+    if not start:
+        return window
+    staying = standalone(tuple(group for group in window.groups if group.first >= start))
+    return window.with_groups(window.groups[: _kept_groups(window)] + staying).without_thinking()
 
 
 def _tokens(messages: Sequence[Message]) -> int:

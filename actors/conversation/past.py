@@ -1,11 +1,11 @@
 """`context` with `at`. Contexts are not stored: a layout or a prompt is, once, when another takes its place."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from msgspec import Raw
 from msgspec.structs import replace
 
+from recentd.actors.compaction.recalled_context import RecalledContext, dropped_before
 from recentd.actors.compaction.rounds import item_of, items_of
 from recentd.actors.compaction.window import Window
 from recentd.actors.conversation.loading import as_of
@@ -35,11 +35,12 @@ def replaced_parts(before: Window, after: Window, tally: Tally, through: int) ->
     return [past for past in parts if max(past.since, 1) <= past.through], tally
 
 
-async def past_recall(store: Store, head: Head, sources: Sequence[Source]) -> PastRecall:
-    ids = {head.name: head.id}
+async def past_recall(store: Store, head: Head, recall: RecalledContext) -> PastRecall:
+    ids, sources = {head.name: head.id}, recall.sources
     if others := {source.conversation for source in sources} - {head.name}:
         ids |= await threads.read(lambda: {other.name: other.id for other in map(store.head, others) if other})
-    return PastRecall([(ids[source.conversation], source.seq) for source in sources if source.conversation in ids])
+    known = [(ids[source.conversation], source.seq) for source in sources if source.conversation in ids]
+    return PastRecall(known, recall.start)
 
 
 def _sources(store: Store, recall: PastRecall) -> list[Source]:
@@ -77,6 +78,11 @@ def _context_at(store: Store, head: Head, window: Window, tally: Tally, at: int,
         entries = store.entries(head.id, then.start, at, max_bytes=_ALL_BYTES) if then.start <= at else []
     clips = {clip.seq: clip for clip in past.layout.clips}
     then = then.with_items(item_of(clips.get(entry.seq, entry)) for entry in entries)
+    start, kept = then.start, {seq for seq in past.kept if seq <= at}
+    if recall and recall.start:
+        then, start = dropped_before(then, recall.start), recall.start
+        kept |= {item.entry.seq for item in items_of(then.groups) if item.entry.seq < start}
+    clipped = sorted(seq for seq in clips if seq >= start or seq in kept or seq < then.start)
     return ContextResult(
         [Raw(message) for message in then.messages()],
         then.tokens,
@@ -85,7 +91,7 @@ def _context_at(store: Store, head: Head, window: Window, tally: Tally, at: int,
         at,
         cursor="",
         recalled=_sources(store, recall) if recall else [],
-        standing=Standing(then.start, max(past.layout.covered, 0), sorted(clips), [s for s in past.kept if s <= at]),
+        standing=Standing(start, max(past.layout.covered, 0), clipped, sorted(kept)),
     )
 
 

@@ -58,7 +58,7 @@ async def _recall(state: ConversationState, indexer: Indexer, query: str) -> rec
     window = state.window
     recall = await recalled(indexer, state.head, window, query)
     if recall and not (window.settings.recalled and state.tally.served_seq == window.last):
-        await state.save(replace(window, settings=replace(window.settings, recalled=True)), recall.sources)
+        await state.save(replace(window, settings=replace(window.settings, recalled=True)), recall)
     return recall
 
 

@@ -11,6 +11,7 @@ import attrs
 from msgspec.structs import replace
 
 from recentd.actors.compaction import plan, savings
+from recentd.actors.compaction.recalled_context import RecalledContext
 from recentd.actors.compaction.tokens import REQUEST_FRAMING
 from recentd.actors.compaction.window import Window
 from recentd.actors.conversation.loading import (
@@ -25,7 +26,7 @@ from recentd.actors.conversation.past import past_recall, replaced_parts
 from recentd.actors.conversation.services import Services
 from recentd.actors.runtime import clock, threads
 from recentd.protocol.errors import StorageFailed, Unavailable
-from recentd.protocol.replies import JobRecord, Source, Usage
+from recentd.protocol.replies import JobRecord, Usage
 from recentd.storage.changes import Change, Check, Erase, Rewrite, Write
 from recentd.storage.past import Past
 from recentd.storage.records import ConversationBackoff, Entry, Head, Memo, Receipt, Settings, Tally
@@ -272,7 +273,7 @@ class ConversationState:
         window: Window,
         *,
         step: Callable[[Window], Window] | None = None,
-        recalled: Sequence[Source] = (),
+        recalled: RecalledContext | None = None,
         redact: Callable[[Past], Past] | None = None,
         **edits: Unpack[Edits],
     ) -> Receipt | None:
@@ -317,7 +318,7 @@ class ConversationState:
             self._announce_step(before)
         return None
 
-    async def save(self, window: Window, recalled: Sequence[Source] = ()) -> None:
+    async def save(self, window: Window, recalled: RecalledContext | None = None) -> None:
         """For a read, which goes on when the disk fails: `window` is then saved with the next change."""
         with contextlib.suppress(StorageFailed, Unavailable, VersionConflict):
             await self.commit(window, recalled=recalled)

@@ -12,6 +12,7 @@ from recentd.protocol import Client, JobRecord
 from recentd.protocol.limits import MAX_PAGE_ITEMS
 from recentd.protocol.replies import Listing
 from recentd.scripts.cli.connect import existing, json_option, listings, owner_option, prefix_option, with_client
+from recentd.scripts.cli.owners import naming_gateway_owners
 from recentd.scripts.cli.terminal import Cell, display, table
 from recentd.scripts.cli.text import as_json, duration, label, local_time, one_line, span
 
@@ -27,6 +28,7 @@ _OUTCOME_STYLES = {"merged": "green", "running": "cyan", "failed": "red"}
 @owner_option
 @json_option
 @with_client
+@naming_gateway_owners
 def list_command(client: Client, prefix: str, owner: str | None, json_output: bool) -> None:
     """List conversations by name, with when each last changed and how many messages it has."""
     if sys.stdout.isatty() and not json_output:
@@ -46,6 +48,7 @@ def listing_line(entry: Listing) -> str:
 @click.option("--limit", type=click.IntRange(1, 1_000), default=10, show_default=True, help="How many hits to show.")
 @json_option
 @with_client
+@naming_gateway_owners
 def search_command(client: Client, words: tuple[str, ...], owner: str | None, limit: int, json_output: bool) -> None:
     """Search a conversation's whole history, best match first. `recentd show NAME SEQ` prints a hit in full.
 

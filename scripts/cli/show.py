@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
+from itertools import groupby
 from textwrap import indent
 
 import click
@@ -87,12 +88,19 @@ def _display_past(context: Context, seqs: tuple[int, int] | None, json_output: b
         display(fields(rows))
         return
     size = f"{context.tokens:,} of {context.budget:,} tokens{'; degraded' if context.degraded else ''}"
-    recalled = ", ".join(f"{source.seq} of {label(source.conversation)}" for source in context.recalled)
-    display(
-        fields([("context", f"after message {context.seq}: {size}"), *rows, ("recalled", recalled or "nothing")]), ""
-    )
+    display(fields([("context", f"after message {context.seq}: {size}"), *rows, ("recalled", _recalled(context))]), "")
     for number, message in enumerate(context.messages, 1):
         click.echo(_message(f"#{number}", message))
+
+
+def _recalled(context: Context) -> str:
+    if not context.recalled:
+        return "nothing"
+    parts = []
+    for name, sources in groupby(context.recalled, lambda source: source.conversation):
+        runs = (list(run) for _, run in groupby(enumerate(each.seq for each in sources), lambda at: at[1] - at[0]))
+        parts.append(f"{', '.join(span(run[0][1], run[-1][1]) for run in runs)} of {label(name)}")
+    return f"{'; '.join(parts)} (sent too, but not counted or shown here)"
 
 
 def _facts(status: ConversationStatus) -> Iterator[tuple[str, Cell]]:

@@ -4,7 +4,9 @@ Run `python -m tests.formats.sample` when a format is released. Never rewrite an
 """
 
 import gzip
+import hashlib
 import json
+import re
 from pathlib import Path
 
 import msgspec
@@ -17,6 +19,7 @@ from tests.support.postgres import Postgres
 
 KEYED = {"role": "user", "content": "发票号码是 INV-2207，请勿删除。", "unknown": {"kept": [1, 2.5, None]}}
 QUERY = "gateway timeout"
+_LONG_STRING = re.compile(rb'"[^"]{100000,}"')
 
 
 def contents(client):
@@ -36,7 +39,11 @@ def contents(client):
             "context": chat.context().messages,
             "matches": sorted(hit.seq for hit in chat.search(QUERY, limit=50)),
         }
-    return msgspec.json.decode(msgspec.json.encode(found))
+    return json.loads(_LONG_STRING.sub(_hashed, msgspec.json.encode(found)))
+
+
+def _hashed(match):
+    return b'"sha256:%s"' % hashlib.sha256(match[0]).hexdigest().encode()
 
 
 def _fill(client):
@@ -63,6 +70,13 @@ def _fill(client):
     edited.configure(budget=1_000, auto=False)
     edited.sync([{"role": "user", "content": "Is part A-112 in stock?"}])
     edited.sync(tool_turn)
+
+    owned = client.conversation("owned")
+    owned.configure(budget=1_000, auto=False, owner="ann")
+    owned.append([{"role": "user", "content": "My passport is X1234567."}, {"role": "assistant", "content": "Noted."}])
+    owned.system({"role": "system", "content": "Be brief."})
+    owned.redact("X1234567")
+    owned.append({"role": "user", "content": "A line of a log so long that it is stored in pieces. " * 10_000})
 
 
 def _record(path, **options):

@@ -23,6 +23,16 @@ def test_messages_are_quoted_in_order_with_speaker_and_date():
     ]  # fmt: skip
 
 
+def test_a_gap_between_messages_is_marked():
+    found = [entry(2, user("Charge my card")), entry(19, assistant("Done")), entry(20, user("Thanks"))]
+    assert recall_block(found, 200).splitlines()[3:-1] == [
+        "user: Charge my card",
+        "…",
+        "assistant: Done",
+        "user: Thanks",
+    ]
+
+
 def test_the_best_are_kept_when_not_all_fit():
     found = numbered(user(f"remark number {number} " + "and so on " * 5) for number in range(50))[::-1]
     block = recall_block(found, 120)

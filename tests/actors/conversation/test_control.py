@@ -69,7 +69,21 @@ async def test_at_says_where_messages_stood_and_names_the_recalled(rig):
     await talk(rig, 20)
     then = await rig.ask("context", "ann", at=asked.seq)
     assert then.recalled == asked.recalled
-    assert then.standing.start == status.start <= then.standing.covered + 1
+    assert status.start <= min(then.standing.start, then.standing.covered + 1)
+
+
+@simulated()
+async def test_at_leaves_out_the_rounds_that_gave_way_to_recall(rig):
+    await rig.ask("append", "ann", messages=[user(f"My parrot has {n} toys. " * 5) for n in range(30)])
+    gave_way = 0
+    for _ in range(12):
+        await talk(rig, 1)
+        asked = await rig.ask("turn", "ann", messages=[user("The parrot?")], query="parrot toys")
+        then = await rig.ask("context", "ann", at=asked.seq)
+        assert unpacked(then.messages)[:-1] == unpacked(asked.messages)[:-1]
+        assert all(source.seq < then.standing.start for source in then.recalled)
+        gave_way += then.standing.start > (await rig.ask("status", "ann")).start
+    assert gave_way
 
 
 @simulated()

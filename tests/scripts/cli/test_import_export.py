@@ -160,7 +160,9 @@ def test_an_import_that_lost_its_daemon_is_completed_by_the_next(recentd, file, 
         with pytest.raises(Unavailable):
             importer.Importer(client, lambda _: None, threading.Event()).store(transcript)
     recentd("import", file(line))
-    assert recentd("export", "--prefix", name).json_lines == [line]
+    [exported] = recentd("export", "--prefix", name).json_lines
+    del exported["memos"][len(MEMOS) :]  # other batches take other steps, which can leave more to summarise
+    assert exported == line
 
 
 @pytest.mark.parametrize("imported", [40, 60])
