@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
@@ -15,8 +16,10 @@ from recentd.protocol.messages.editing import (
     without_thinking,
 )
 from recentd.protocol.messages.reading import ROLES, Link, Pairing, Role
-from recentd.protocol.messages.shape import Shape
 from recentd.storage.records import Entry
+
+if TYPE_CHECKING:
+    from recentd.actors.compaction.grouping import Progress
 
 NONE_PENDING: frozenset[Pairing] = frozenset()
 _ASKS_USER = re.compile(
@@ -60,12 +63,12 @@ class Group(Struct, frozen=True, gc=False):
     last: int
     is_round: bool
     thinking: bool | None = None  # True if signed thinking comes last in it, False if a user's message does
-    call_shape: Shape | None = None  # the shape of all its calls, if there is one and nothing but their results follows
     awaited: dict[Pairing, int] | None = None  # the results still to come, which only the newest round can have
     unfinished: bool = False  # the model's turn must go on: a hosted call is running, or reasoning comes last
     mid_turn: bool = False  # its turn began with reasoning that has left the window
     pending_before: frozenset[Pairing] = NONE_PENDING  # calls in the window whose results may come at any time
     pending: frozenset[Pairing] = NONE_PENDING  # the same, after this group
+    progress: "Progress | None" = None  # lets the newest group grow without being read again
 
     @property
     def open(self) -> bool:
