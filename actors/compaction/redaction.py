@@ -34,6 +34,17 @@ _VENDOR_TOKEN = re.compile(
 )
 _URL_PASSWORD = re.compile(r"""://[^\s:/?#@"'<>]{0,256}+:([^\s/?#"'<>]{1,256})@(?=[\w\[])""")
 
+# Other commands have a -u too, so it is only read up to a pipe, an && or a line that starts another command.
+_CURL_COMMAND = re.compile(r"curl(?:\.exe)?\s.*?(?=&&| \| |(?<![\\\r])(?:\r?\n|\\n)[a-z$]|\Z)", re.DOTALL)
+_CURL_PASSWORD = re.compile(
+    r"""(?:\s|\\[nt])(?:-[fgiIkLNOsSv]{0,9}[uU]|--(?:proxy-)?user\b)[ =]{0,9}(?:
+      (\\{0,3}["'])[^\s:"']{0,256}+:(.{0,256}?)\1                  # "user:password"
+    | [^\s:]{0,256}+:(?:(\\{0,3}["'])(.{0,256}?)\3                 # user:"password"
+    | ((?:(?!\\{1,4}[nr"])[^\s"`]){1,4096}))                       # user:password
+    )""",
+    re.VERBOSE,
+)
+
 _KEY_LABEL = r"[A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 _PRIVATE_KEY = re.compile(
     rf"-----BEGIN {_KEY_LABEL}(?:(?:(?!-----).){{0,16384}}-----END {_KEY_LABEL}"
@@ -50,13 +61,19 @@ _AUTHORIZATION = re.compile(
 )
 _SECRET_NAME = re.compile(
     r"(?P<name>pass(?:word|wd|phrase|(?<=_pass))|pwd|密码|secret(?:_key_base)?|token|key)"
-    r"""(?:[\\"'\]*]{0,5}[ \t]{0,9}(?P<sign>=>|:=|[:：]|=(?!=)|(?<= )is:? |是)(?:\*\* )?[ \t]{0,9}| (?=[^\s-]))"""
+    r"""(?:[\\"'\]*]{0,5}[ \t]{0,9}(?P<sign>=>|:=|[:：]|=(?!=)|(?<= )is:? |是)(?:\*\* )?[ \t]{0,9}"""
+    r"""|(?P<tag_end>(?: [\w:-]{1,40}+=\\{0,3}["'][^"'<>]{0,256}+["']){0,4}>)| (?=[^\s-]))"""
 )
 _SECRET_KEY = re.compile(
     r"(?:api|access|secret|private|account|auth|signing|encryption|master|subscription|app)[ _-]?$"
 )
 _CURSOR = re.compile(r"(?:page|next|continuation|sync|idempotency|[be]os|pad|unk)[_-]?$")
 _FLAG = re.compile(r"--[\w-]*$")
+_OPENING_TAG = re.compile(r"<[\w:.-]*$")
+_ELEMENT_TEXT = re.compile(
+    r"(?:\s|\\[nrt]){0,64}(?!\s|\\[nrt])(?:<!\[CDATA\[(.{1,256}?)\]\]>|([^<>\n]{1,256}?)(?:\s|\\[nrt]){0,64}</"
+    r"|([^\s<>]{257,4096}))"  # so long that its closing tag may lie beyond the slice
+)
 _QUOTED = re.compile(r"""(\\{0,3}["'`])((?:\\.|[^\\\n]){0,512}?)\1""")
 _BARE = re.compile(r"""(?:\\{0,3}["'`])?((?:(?![,;&]\w{1,30}=)[!#-&(-\[\]-_a-~]){1,4096})""")
 _WHOLE_WORD = re.compile(r"""(?:\\{0,3}["'`])?((?:(?!\\+[nr"])[^\s"`]){1,4096})""")  # a variable's value
@@ -85,6 +102,7 @@ _CARD_NETWORKS = re.compile(
 )
 
 # Most texts hold no secret, and these tests for a substring say so many times faster than the patterns would.
+# A test for one character is faster again.
 _WORD_CHARS_TO_W = bytes(ord("w") if _LONG_WORD.match(chr(byte) * 20) else 0 for byte in range(256))
 _DIGITS_TO_D = bytes.maketrans(b"0123456789d", b"dddddddddd ")
 _NAME_WORDS = ("pass", "pwd", "密码", "secret", "token", "key")
@@ -123,8 +141,10 @@ def _secrets(text: str) -> _Spans:
     plain = text.encode("ascii", "replace")
     if b"w" * 20 in plain.translate(_WORD_CHARS_TO_W):
         yield from _access_tokens(text)
-    if "://" in text:
+    if "/" in text and "://" in text:
         yield from (url.span(1) for url in _URL_PASSWORD.finditer(text))
+    if ":" in text and "-" in text and "curl" in text:
+        yield from _curl_passwords(text)
     if "PRIVATE KEY" in text:
         yield from _private_keys(text)
     if b"dddd" in plain.translate(_DIGITS_TO_D):
@@ -137,6 +157,14 @@ def _access_tokens(text: str) -> _Spans:
         yield from (token.span() for token in _VENDOR_TOKEN.finditer(text, *word.span()))
 
 
+def _curl_passwords(text: str) -> _Spans:
+    for command in _CURL_COMMAND.finditer(text):
+        for option in _CURL_PASSWORD.finditer(text, *command.span()):
+            start, end = option.span(option.lastindex or 0)
+            if _is_secret("password", text[start:end], literal=True, ends_line=False):
+                yield start, end
+
+
 def _private_keys(text: str) -> _Spans:
     yield from (key.span() for key in _PRIVATE_KEY.finditer(text))
     after = 0
@@ -147,7 +175,7 @@ def _private_keys(text: str) -> _Spans:
 
 
 def _named_secrets(text: str) -> _Spans:
-    """Values that are secret because of their name: in a header, an assignment, JSON, a query or a flag."""
+    """Values that are secret because of their name: in a header, an assignment, JSON, XML, a query or a flag."""
     lower = text.replace("İ", "I").lower()  # the one letter whose lower case is longer
     if "bearer" in lower or "authorization" in lower:
         yield from (header.span(1) for header in _AUTHORIZATION.finditer(lower))
@@ -156,16 +184,16 @@ def _named_secrets(text: str) -> _Spans:
     for start in sorted([start for word in _NAME_WORDS if word in lower for start in _places_of(word, lower)]):
         if start < at or not (name := _SECRET_NAME.match(lower, start)):
             continue
-        at, before = name.end(), lower[max(0, name.start() - 24) : name.start()]
-        if not (name["sign"] or _FLAG.search(before)) or _CURSOR.search(before):
+        at, before = name.end(), lower[max(0, name.start() - 40) : name.start()]
+        if not (name["sign"] or (_OPENING_TAG if name["tag_end"] else _FLAG).search(before)) or _CURSOR.search(before):
             continue
         variable = name["sign"] == "=" and text[name.start() : at] == name["name"].upper() + "="
         ambiguous = name["name"] == "key" and not _SECRET_KEY.search(before)
         if ambiguous and not variable:
             continue
-        if quoted := _QUOTED.match(text, at):
-            value, end = quoted[2], quoted.end(2)
-        elif bare := (_WHOLE_WORD if variable else _BARE).match(text, at):
+        if quoted := (_ELEMENT_TEXT if name["tag_end"] else _QUOTED).match(text, at):
+            value, end = quoted[quoted.lastindex or 0], quoted.end(quoted.lastindex or 0)
+        elif not name["tag_end"] and (bare := (_WHOLE_WORD if variable else _BARE).match(text, at)):
             value = bare[1].rstrip(".,:;)}'")
             end = bare.start(1) + len(value)
         else:
