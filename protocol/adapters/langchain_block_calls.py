@@ -10,6 +10,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from recentd.protocol.adapters.langchain_responses import item_in, items_in, missing_item, with_item
+from recentd.protocol.adapters.langchain_settings import setting_name
 from recentd.protocol.messages import Message, read
 from recentd.protocol.messages.reading import as_text, listed, mapped, part_type, without
 
@@ -47,8 +48,9 @@ def as_result(block: Any) -> Any:
     item = item_in(block)
     if part_type(item) not in _RESULTS or not (results := read(item).results):
         return block
+    loaded = [{"type": "tool_reference", "tool_name": name}] if (name := setting_name(item)) else None  # these last
     return {
-        "type": "tool_result", "tool_use_id": results[0].call_id, "content": results[0].text,
+        "type": "tool_result", "tool_use_id": results[0].call_id, "content": loaded or results[0].text,
         "is_error": results[0].error, "item": without(item, "output"),
     }  # fmt: skip
 

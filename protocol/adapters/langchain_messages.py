@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, SystemM
 
 from recentd.protocol.adapters import langchain_block_calls as block_calls
 from recentd.protocol.adapters import langchain_responses as responses
+from recentd.protocol.adapters import langchain_settings as settings
 from recentd.protocol.adapters.langchain_fields import CALL_BLOCKS, chat_message
 from recentd.protocol.adapters.translation import Translation
 from recentd.protocol.messages import Message
@@ -34,7 +35,11 @@ class LangChainTranslation(Translation[BaseMessage]):
                 message["content"] = _blocks(message["content"]) + calls
             if calls := responses.computer_calls(original):
                 message["tool_calls"] = message.get("tool_calls", []) + calls
+            if searches := list(filter(_is_search, original.additional_kwargs.get("tool_outputs", ()))):
+                message["content"] = _blocks(message["content"]) + searches
             message |= {field: value for field in _REPLAYED if (value := original.additional_kwargs.get(field))}
+        if role != "tool" and isinstance(message["content"], list):
+            message["content"] = list(map(settings.as_setting, message["content"]))
         return message
 
     def contents(self) -> Iterable[object]:
@@ -50,7 +55,14 @@ class LangChainTranslation(Translation[BaseMessage]):
         block_kinds: dict[str, str] = {}
         for given in context:
             fitted = block_calls.with_results_restored(given, block_kinds)
-            if (index := self.index(fitted)) is None:
+            index = self.index(fitted)
+            if index is None and (effects := settings.carried_effects(fitted)) is not None:
+                for effect in effects:
+                    at = _opening_index(restored) if effect.leads else len(restored)
+                    restored[at:at] = settings.holders(effect)
+                continue
+            fitted = settings.with_settings_restored(fitted)
+            if index is None:
                 kind = call_kinds.get(fitted.get("tool_call_id", ""))
                 restored += [responses.missing_result(fitted, kind)] if kind else convert_to_messages([fitted])
                 continue
@@ -79,6 +91,14 @@ def _role(original: BaseMessage) -> str:
 
 def _is_call(block: Any) -> bool:
     return part_type(block) in CALL_BLOCKS or responses.is_call(block) or block_calls.is_call(block)
+
+
+def _is_search(block: Any) -> bool:
+    return part_type(block) == "tool_search_output"
+
+
+def _opening_index(messages: Sequence[BaseMessage]) -> int:
+    return next((at for at, message in enumerate(messages) if _role(message) == "user"), len(messages))
 
 
 def _blocks(content: Any) -> list[Any]:
@@ -126,8 +146,10 @@ def _edited_reply(original: AIMessage, sent: Message, fitted: Message) -> dict[s
         extra.pop("function_call", None)
         if "tool_outputs" in extra:
             extra["tool_outputs"] = [responses.with_arguments(item, arguments) for item in extra["tool_outputs"]]
-    if blocks or block_calls.calls(original):
+    if isinstance(sent["content"], list):
         content = [block for block in _blocks(fitted.get("content")) if part_type(block) != "tool_use"]
+        if "tool_outputs" in extra:
+            content = [block for block in content if not _is_search(block)]
         shown = [_signed(block) for block in blocks]
         update["content"] = [blocks[shown.index(block)] if block in shown else block for block in content] + call_blocks
     return update

@@ -176,7 +176,7 @@ def test_an_approval_or_a_search_stays_or_goes_with_its_result(build, call, resu
         history += [AIMessage([{"type": "text", "text": "word " * 200}, call(id)]), HumanMessage([result(id)])]
         agent.invoke({"messages": history})
         blocks = [block for message in prompts[-1] if isinstance(message.content, list) for block in message.content]
-        shown = [block for block in blocks if block["type"] != "text"]
+        shown = [block for block in blocks if block["type"] not in ("text", "additional_tools")]
         kept = [id for id in "abcdefgh" if call(id) in shown]
         assert shown == [item for id in kept for item in (call(id), result(id))]
         assert id in kept
