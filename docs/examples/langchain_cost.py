@@ -10,7 +10,7 @@ from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 
 from recentd.protocol import Client
-from recentd.protocol.adapters.langchain import RecentdMiddleware
+from recentd.protocol.adapters.langchain import RecentdMiddleware  # pip install '.[langchain]'
 
 seconds = []
 
