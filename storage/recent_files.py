@@ -20,7 +20,6 @@ import msgspec
 from recentd.storage.records import Head
 
 _FILE_NAME = "recent.json"
-_MOVED_NAME = re.compile(r"recent\.foreign-[0-9]+\.json")
 _PLAIN_NAME = re.compile(r"[a-z0-9_-]{1,255}")
 _SIGNATURE = re.compile(rb"[ \t]{64}\n")
 _SIGNATURE_BYTES = 65
@@ -49,11 +48,10 @@ class RecentFiles:
         self._folders_to_sweep: list[str] = []
         self._temp_file.unlink(missing_ok=True)
 
-    def write(self, head: Head, budget: int, messages: Sequence[bytes], *, redacted: bool = False) -> Path | None:
+    def write(self, head: Head, budget: int, messages: Sequence[bytes]) -> Path | None:
         """Replaces the file with these msgpack messages, the context at `head` under the default `budget`.
 
-        Returns where a foreign file was moved, if one was. A conversation that has `redacted` texts keeps none,
-        since an edited copy may hold them in any form.
+        Returns where a foreign file was moved, if one was.
         """
         folder = self._root / folder_name(head.name)
         path = folder / _FILE_NAME
@@ -64,18 +62,15 @@ class RecentFiles:
         try:
             with open(self._temp_file, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as draft:
                 draft.writelines([*body, _signature(folder.name, head.id, body)])
-            created_again = _signed_id(path) not in (0, head.id)  # after a delete by another daemon
             moved = _move_aside(path) if _is_foreign(path) else None
-            if redacted or created_again:
-                _remove_moved(folder)
             self._temp_file.replace(path)
         except OSError:
             self._temp_file.unlink(missing_ok=True)
             raise
-        return moved if moved and os.path.lexists(moved) else None
+        return moved
 
     def remove(self, name: str) -> None:
-        """Removes the conversation's file and its edited copies, and the folder unless it holds something else."""
+        """Removes the conversation's folder, except for files that the daemon did not write."""
         _remove(self._root / folder_name(name))
 
     def outdated(self, heads: Sequence[Head], budget: int) -> list[str]:
@@ -176,18 +171,8 @@ def _move_aside(path: Path) -> Path:
 
 
 def _remove(folder: Path) -> None:
-    with suppress(FileNotFoundError, NotADirectoryError):
-        _remove_moved(folder)  # first, since a sweep finds the folder by the file that follows
-        _remove_file(folder / _FILE_NAME)
+    if not _is_foreign(folder / _FILE_NAME):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            (folder / _FILE_NAME).unlink()
     with suppress(OSError):  # it is not there, or not empty
         folder.rmdir()
-
-
-def _remove_moved(folder: Path) -> None:
-    for name in filter(_MOVED_NAME.fullmatch, os.listdir(folder)):
-        _remove_file(folder / name)
-
-
-def _remove_file(path: Path) -> None:
-    if not path.is_dir():
-        path.unlink(missing_ok=True)

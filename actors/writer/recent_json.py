@@ -182,8 +182,7 @@ class RecentJsonWriter:
                     self._files.remove(name)
                 else:
                     messages = loaded.window.messages() if loaded.window.fits else []
-                    redacted = bool(loaded.window.settings.redactions)
-                    if aside := self._files.write(loaded.head, self._default.budget, messages, redacted=redacted):
+                    if aside := self._files.write(loaded.head, self._default.budget, messages):
                         moved[name] = str(aside)
                 self._failing = False
             except Exception as error:

@@ -1,7 +1,5 @@
 """Redaction and owners on real daemons and both stores."""
 
-import json
-
 from recentd.protocol import Client
 from tests.support.daemon_data import dialogue, recent_json, say, traces
 
@@ -20,8 +18,6 @@ def test_a_redacted_text_is_in_no_file_and_owners_are_listed(start_daemon, url):
         chat.sync(history)
         chat.compact()
         assert chat.search(CARD) and traces(daemon, CARD)
-        for edited in ("recent.json", "recent.foreign-7.json"):
-            (daemon.data / "conversations/desk-1" / edited).write_text(json.dumps(history))
 
         assert chat.redact(CARD) == 21
         assert traces(daemon, CARD) == [] and "[redacted]" in str(recent_json(daemon, "desk-1"))

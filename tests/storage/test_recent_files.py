@@ -52,7 +52,7 @@ def test_the_daemon_knows_its_own_file_after_a_restart(files, path, tmp_path):
 @pytest.mark.parametrize(
     "edit", [lambda ours: b"[]", lambda ours: b"\xff", lambda ours: ours.replace(b"one", b"won"), bytes.rstrip]
 )
-def test_foreign_files_are_moved_aside_until_a_delete(files, path, edit):
+def test_foreign_files_are_moved_aside_and_outlive_a_delete(files, path, edit):
     files.write(HEAD, BUDGET, packed("one"))
     foreign = edit(path.read_bytes())
     moved = []
@@ -60,33 +60,11 @@ def test_foreign_files_are_moved_aside_until_a_delete(files, path, edit):
         path.write_bytes(foreign)
         moved.append(files.write(HEAD, BUDGET, packed("two")))
         assert json.loads(path.read_bytes()) == said("two")
-    assert [file.read_bytes() for file in set(moved)] == [foreign] * 2
+    files.remove("c")
+    assert sorted(path.parent.iterdir()) == moved
     path.write_bytes(foreign)
     files.remove("c")
-    assert not path.parent.exists()
-
-
-def test_a_delete_leaves_other_files_and_what_links_point_to(files, path):
-    files.write(HEAD, BUDGET, packed("one"))
-    notes, folder = path.with_name("recent.foreign-notes.json"), path.with_name("recent.foreign-1.json")
-    notes.write_text("mine")
-    folder.mkdir()
-    path.with_name("recent.foreign-2.json").symlink_to(notes)
-    files.remove("c")
-    assert set(path.parent.iterdir()) == {notes, folder}
-    assert notes.read_text() == "mine"
-
-
-@pytest.mark.parametrize("created_again", [False, True])
-def test_foreign_files_follow_a_delete_by_another_daemon(files, path, created_again):
-    files.write(HEAD, BUDGET, packed("one"))
-    path.write_bytes(path.read_bytes().rstrip())
-    moved = files.write(HEAD, BUDGET, packed("one"))
-    if created_again:
-        files.write(Head("c", 2), BUDGET, packed("two"))
-    else:
-        files.sweep(lambda _: [], BUDGET)
-    assert not moved.exists()
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [foreign] * 3
 
 
 @pytest.mark.parametrize("make", [os.mkdir, os.mkfifo, lambda path: os.symlink("nowhere", path)])
