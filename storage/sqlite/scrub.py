@@ -53,6 +53,7 @@ def scrub_whole(path: Path, page_size: int) -> None:
     """Scrubs a database that nobody has open."""
     with path.open("r+b") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
         _scrub(file.fileno(), image, enumerate(range(0, len(image), page_size), 1), page_size)
+        os.fsync(file)
 
 
 def _scrub(database: int, images: mmap.mmap | bytes, pages: Iterable[tuple[int, int]], page_size: int) -> None:
@@ -69,4 +70,3 @@ def _scrub(database: int, images: mmap.mmap | bytes, pages: Iterable[tuple[int, 
             start = header_bytes[kind] + 2 * cells
             if start < end <= page_size and not zeros.startswith(images[at + start : at + end]):
                 os.pwrite(database, zeros[start:end], (number - 1) * page_size + start)
-    os.fsync(database)

@@ -6,6 +6,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -18,6 +19,7 @@ from recentd.storage.changes import Erase, JobNote, Lease
 from recentd.storage.records import Head, Layout, Memo
 from recentd.storage.sqlite import database as backend
 from recentd.storage.sqlite.backup import backup
+from recentd.storage.sqlite.copier import Copier
 from recentd.storage.sqlite.scrub import scrub_whole
 from recentd.storage.store import CannotOpen
 from tests.support.writes import change, commit, create, entries, entry, history, job
@@ -224,6 +226,31 @@ def test_the_log_stays_bounded_beside_busy_readers(opener, database, monkeypatch
         writing = pool.submit(write, head := create(store))
         for future in [pool.submit(read), pool.submit(read), writing]:
             future.result()
+
+
+def test_commits_go_on_while_the_log_is_copied(opener, database, monkeypatch):
+    copying, may_finish, copy = threading.Event(), threading.Event(), Copier._copy
+
+    def held_copy(copier):
+        copy(copier)
+        copying.set()
+        may_finish.wait()
+
+    monkeypatch.setattr(Copier, "_copy", held_copy)
+    store = opener()
+    commit(store, Erase(create(store)))
+    scrub(store)
+    try:
+        head = create(store, "large")
+        head = commit(store, change(head, 4, entries=[entry(4, "x" * (backend._WAL_BYTES // 2))]))
+        assert copying.wait(30)
+        assert commit(store, change(head, 5, entries=[entry(5)]))
+    finally:
+        may_finish.set()
+    heads = interleave(store)
+    assert store._database._unscrubbed_from is None  # or the next erasure would go through the whole file
+    assert commit(store, Erase(store.head("large")))
+    erase_half_and_look(store, heads, database)
 
 
 def test_a_backup_taken_during_writes_is_one_moment_of_the_store(opener, database, tmp_path):
