@@ -24,15 +24,12 @@ from recentd.storage.sql.writes.jobs import record_job
 from recentd.storage.sql.writes.rounds import Round
 
 _ADD_NAME = "INSERT INTO names ROWS(bigint, bytea, bytea, bytea, float8)"
-_ADD_HEAD = """
-    INSERT INTO conversations (id, row_version, last, updated, backlog, tally)
-    ROWS(bigint, bigint, bigint, float8, bigint, bytea)"""
-_ADVANCE_HEAD = """
-    WITH v(id, version, last, touched, time, backlog, tally) AS (
-        ROWS(bigint, bigint, bigint, bigint, float8, bigint, bytea))
-    UPDATE conversations AS c SET row_version = v.version, last = v.last, backlog = v.backlog, tally = v.tally,
-        updated = CASE WHEN v.touched = 1 THEN v.time ELSE updated END
-    FROM v WHERE c.id = v.id"""
+_NOT_UPDATED = -1.0
+_PUT_HEAD = f"""
+    INSERT INTO conversations AS c (id, row_version, last, updated, backlog, tally)
+    ROWS(bigint, bigint, bigint, float8, bigint, bytea)
+    ON CONFLICT (id) DO UPDATE SET row_version = excluded.row_version, last = excluded.last, tally = excluded.tally,
+        backlog = excluded.backlog, updated = coalesce(nullif(excluded.updated, {_NOT_UPDATED}), c.updated)"""
 _ADD_PREFIX = "INSERT INTO prefixes ROWS(bigint, bytea)"
 _ADD_PAST = "INSERT INTO past ROWS(bigint, bigint, bigint, bigint, bytea) ON CONFLICT DO NOTHING"
 _PUT_OWNER = "INSERT INTO owners ROWS(bigint, bytea) ON CONFLICT (id) DO UPDATE SET owner = excluded.owner"
@@ -67,20 +64,16 @@ def apply_change(round_: Round, change: Change) -> Head | Receipt | None:
         return None
 
     version = secrets.randbits(63)
-    stored_version = version ^ round_.transaction.server_start
-    tally = encode(change.tally) if change.tally else b""
+    updated = change.time if change.entries or change.truncate is not None or not head.id else _NOT_UPDATED
     if head.id:
         head = Head(head.name, head.id, version, head.created)
-        touched = bool(change.entries) or change.truncate is not None
-        round_.queue(
-            _ADVANCE_HEAD, (head.id, stored_version, change.last, int(touched), change.time, int(change.backlog), tally)
-        )
     else:
         head = Head(
             head.name, change.draft.conversation if change.draft else next(round_.new_ids), version, change.time
         )
         round_.queue(_ADD_NAME, (head.id, *name_columns(head.name), change.time))
-        round_.queue(_ADD_HEAD, (head.id, stored_version, change.last, change.time, int(change.backlog), tally))
+    stored_version, tally = version ^ round_.transaction.server_start, encode(change.tally) if change.tally else b""
+    round_.queue(_PUT_HEAD, (head.id, stored_version, change.last, updated, int(change.backlog), tally))
     if change.source or change.truncate is not None or change.replaced or change.amended or change.displaced:
         rewrite_history(round_.transaction, head.id, change)
     if change.rewrite:
