@@ -64,7 +64,7 @@ class Conversation:
                     state.expect_backlog()
                     await self._advance(verify=True)
                 mailbox.busy = self._compression.busy or bool(self._parked)
-                mailbox.size = state.window.size + state.window.verbatim_shown * _MESSAGE_BYTES
+                mailbox.note_size(state.window.size + state.window.verbatim_shown * _MESSAGE_BYTES)
         except BaseException:  # also the cancellation that a crash of its job brings
             self._fail_callers(Internal("the conversation crashed, and restarts from disk"))
             raise

@@ -30,12 +30,13 @@ Mail = Call | Report | Signal
 class Mailbox:
     name: str
     leave: Callable[[str], None]  # the conversation's last act: from then on, a request starts a new actor
+    _on_growth: Callable[[int], None]
     # Set by the supervisor.
     used_at: float = 0.0
     retiring: bool = False
     stopping: bool = False  # the daemon is shutting down
     # Set by the conversation, for the supervisor, which never awaits it.
-    size: int = 0
+    size: int = attrs.field(init=False, default=0)  # through `note_size`
     busy: bool = False
     gauge: Callable[[], Gauge] | None = None
     send: trio.MemorySendChannel[Mail] = attrs.field(init=False)
@@ -43,11 +44,16 @@ class Mailbox:
     _ahead: deque[Mail] = attrs.field(init=False, factory=deque)  # out of the channel, but not taken yet
 
     def __attrs_post_init__(self) -> None:
-        self.send, self._inbox = trio.open_memory_channel[Mail](MAILBOX_SIZE)
+        self.send, self._inbox = trio.open_memory_channel(MAILBOX_SIZE)
 
     @property
     def empty(self) -> bool:
         return not (self._ahead or self._inbox.statistics().current_buffer_used)
+
+    def note_size(self, size: int) -> None:
+        """The bytes of memory that the conversation holds now."""
+        self._on_growth(size - self.size)
+        self.size = size
 
     async def receive(self) -> Mail:
         return self._ahead.popleft() if self._ahead else await self._inbox.receive()

@@ -27,8 +27,8 @@ ACTOR_BYTES = 20_000  # what a live conversation costs beside its window
 MAX_RESTARTS, RESTART_SECONDS = 5, 60.0
 BACKLOG_POLL_SECONDS = 5.0
 _SWEEP_SECONDS = 5.0
-_STARTS_PER_SWEEP = 32
-_STARTS_PER_FULL_COLLECTION = 4_096 * _STARTS_PER_SWEEP
+_STARTS_PER_COLLECTION = 8
+_STARTS_PER_FULL_COLLECTION = 16_384 * _STARTS_PER_COLLECTION
 
 
 class Supervisor:
@@ -41,6 +41,7 @@ class Supervisor:
         self._services = services
         self._crashes: dict[str, deque[float]] = {}
         self._starts = 0
+        self._window_bytes = 0
         self._stopping = False
         self._conversations: trio.Nursery
         self._background = trio.CancelScope()
@@ -58,6 +59,7 @@ class Supervisor:
                     while True:
                         await trio.sleep(_SWEEP_SECONDS)
                         self._retire_unneeded()
+                        self._forget_old_crashes()
         self._stopped.set()
 
     async def stop(self) -> None:
@@ -93,16 +95,22 @@ class Supervisor:
         mailbox = self.live.get(name)
         if mailbox is None:
             self._starts += 1
-            if self._starts % _STARTS_PER_SWEEP == 0:
-                self._retire_unneeded()
+            self._retire_unneeded()
+            if self._starts % _STARTS_PER_COLLECTION == 0:
                 # Python collects when objects grow in number. While windows only replace each other that is rare, and
                 # it then walks all of them in one long pause.
                 gc.collect(1 if self._starts % _STARTS_PER_FULL_COLLECTION else 2)
-            mailbox = self.live[name] = Mailbox(name, self.live.__delitem__)
+            mailbox = self.live[name] = Mailbox(name, self._remove, self._add_window_bytes)
             self._conversations.start_soon(self._supervise, mailbox)
         self.live.move_to_end(name)
         mailbox.used_at, mailbox.retiring = trio.current_time(), False
         return mailbox
+
+    def _remove(self, name: str) -> None:
+        self.live.pop(name).note_size(0)
+
+    def _add_window_bytes(self, growth: int) -> None:
+        self._window_bytes += growth
 
     def _wake(self, name: str) -> None:
         if not self._stopping:
@@ -143,19 +151,25 @@ class Supervisor:
                 mail.fail(error)
         self.scheduler.release_slot(mailbox.name)
         self.scheduler.wake_at(mailbox.name, clock.now() + RESTART_SECONDS)
-        del self.live[mailbox.name]
+        self._remove(mailbox.name)
 
     def _retire_unneeded(self) -> None:
         """The idle go, and then the least recently used until memory is within bounds. They reload on demand."""
-        now = trio.current_time()
-        excess = sum([box.size + ACTOR_BYTES for box in self.live.values() if not box.retiring]) - MAX_LIVE_BYTES
+        now, staying = trio.current_time(), len(self.live)
         for mailbox in self.live.values():
-            if excess <= 0 and now - mailbox.used_at < IDLE_SECONDS:
-                break
-            if not mailbox.busy and not mailbox.retiring and mailbox.empty:
-                excess -= mailbox.size + ACTOR_BYTES
+            if not mailbox.retiring:
+                has_room = self._window_bytes + staying * ACTOR_BYTES <= MAX_LIVE_BYTES
+                if has_room and now - mailbox.used_at < IDLE_SECONDS:
+                    break
+                if mailbox.busy or not mailbox.empty:
+                    continue
                 mailbox.retiring = True
+                mailbox.note_size(0)
                 mailbox.signal(Signal.RETIRE)
+            staying -= 1
+
+    def _forget_old_crashes(self) -> None:
+        now = trio.current_time()
         self._crashes = {name: times for name, times in self._crashes.items() if now - times[-1] < RESTART_SECONDS}
 
     async def _find_backlog(self) -> None:
