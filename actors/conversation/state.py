@@ -189,7 +189,8 @@ class ConversationState:
 
     async def _load(self) -> None:
         services, name = self._services, self._head.name
-        found = await threads.read(partial(load_window, services.store, name, services.default_policy))
+        load = partial(load_window, services.store, name, services.default_policy)
+        found = await threads.read(load, quick=not services.store.shared)  # a shared one is across a network
         services.monitor.counters["loads"] += 1
         if found or self.exists:
             services.sharing.after_load(name)

@@ -23,7 +23,7 @@ _names = itertools.count()
 
 
 def without_threads(monkeypatch):
-    async def inline(*arguments):
+    async def inline(*arguments, **_):
         return arguments[-1]()
 
     monkeypatch.setattr(threads, "read", inline)
