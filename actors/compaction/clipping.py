@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from recentd.actors.compaction.quoting import MIN_CLIP_TOKENS, clip_marker
 from recentd.actors.compaction.rounds import Item, standing_in, unpack
-from recentd.actors.compaction.tokens import clip, count_up_to
+from recentd.actors.compaction.tokens import LONGEST_TOKEN, clip, count_up_to
 from recentd.protocol.messages import Message
+from recentd.protocol.messages.abridging import abridged
 from recentd.protocol.messages.shortening import shortened
 
 _TRIES = 6
@@ -16,7 +17,7 @@ def clipped(items: Sequence[Item], allowance: int, max_bytes: int, *, bare: bool
     """`items` within `allowance`, the small ones untouched; None if there are too many. `bare` gives up media."""
     if sum(1 + len(item.calls) + len(item.results) for item in items) * 4 > allowance:
         return None
-    messages = [unpack(item.entry.message) for item in items]
+    messages = [unpack(abridged(item.entry.message, allowance * LONGEST_TOKEN).message) for item in items]
     for without_media in sorted({bare, True}):
         result = _clipped_evenly(items, messages, allowance, without_media)
         if result is not None and sum(len(item.entry.message) for item in result) <= max_bytes:

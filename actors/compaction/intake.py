@@ -9,14 +9,15 @@ import msgspec
 from msgspec import Meta, Raw
 
 from recentd.actors.compaction.rounds import Item, item_from, unpack
-from recentd.actors.compaction.tokens import count_message
+from recentd.actors.compaction.tokens import count, count_chunks, count_message
 from recentd.protocol.errors import BadRequest, TooLarge
 from recentd.protocol.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, MAX_NESTING
 from recentd.protocol.messages import Message, read, read_new
+from recentd.protocol.messages.abridging import CONTAINER_BYTES, LONG_BYTES, abridged
 from recentd.storage.records import Entry
 
 _MAX_TIME_CHARS = 64
-_CONTAINER_BYTES = frozenset({*range(0x80, 0xA0), *range(0xDC, 0xE0)})  # how msgpack begins a map or an array
+_DECODING_ERRORS = (RecursionError, ValueError, TypeError, OverflowError, msgspec.DecodeError)
 _MAX_LENGTH = Meta(max_length=MAX_MESSAGE_VALUES)
 _unpack_shallow = msgspec.msgpack.Decoder(
     Annotated[dict[str, Raw], _MAX_LENGTH] | Annotated[list[Raw], _MAX_LENGTH]
@@ -43,38 +44,52 @@ def admit(
 
 def checked(packed: bytes, index: int, seq: int, time: str, restore: bool = False) -> Item:
     try:
-        message = json_message(packed)
+        message, tokens_left_out = _abridged_message(packed) if len(packed) > LONG_BYTES else (json_message(packed), 0)
         reading = read(message) if restore else read_new(message)
     except (BadRequest, TooLarge) as error:
         raise type(error)(f"messages[{index}]: {error}") from None
-    return item_from(Entry(seq, time, count_message(reading), packed), message, reading)
+    return item_from(Entry(seq, time, count_message(reading) + tokens_left_out, packed), message, reading)
 
 
 def json_message(packed: bytes) -> Message:
     """A message that JSON can hold exactly: a provider, an export and recent.json all need that."""
-    if len(packed) > MAX_MESSAGE_BYTES:
-        raise TooLarge(f"{len(packed):,} bytes are past the message size limit of {MAX_MESSAGE_BYTES:,}")
     try:
-        _check_values(packed)
+        _check_size(packed)
         message = unpack(packed)
-    except RecursionError:
-        raise _too_deep() from None
-    except (ValueError, TypeError, OverflowError, msgspec.DecodeError):
-        raise BadRequest("holds text that is not UTF-8, or a value that JSON lacks") from None
+    except _DECODING_ERRORS as error:
+        raise _undecodable(error) from None
     if not isinstance(message, dict):
         raise BadRequest("a message must be a map")
     _check_json(message, 1)
     return message
 
 
-def _check_values(packed: bytes) -> None:
+def _abridged_message(packed: bytes) -> tuple[Message, int]:
+    """Like `json_message`, without the middle of a long text. Also gives the tokens of that."""
+    try:
+        _check_size(packed)
+        short = abridged(packed, decode=json_message)
+        return json_message(short.message), count_chunks(short.chunks()) - count(short.ends)
+    except _DECODING_ERRORS as error:
+        raise _undecodable(error) from None
+
+
+def _undecodable(error: Exception) -> BadRequest | TooLarge:
+    if isinstance(error, RecursionError):
+        return _too_deep()
+    return BadRequest("holds text that is not UTF-8, or a value that JSON lacks")
+
+
+def _check_size(packed: bytes) -> None:
     """Counts a message's values without building them: each can take one byte packed, and sixty in memory."""
     if len(packed) <= MAX_MESSAGE_VALUES:
         return
+    if len(packed) > MAX_MESSAGE_BYTES:
+        raise TooLarge(f"{len(packed):,} bytes are past the message size limit of {MAX_MESSAGE_BYTES:,}")
     level, values = [memoryview(packed)], 0
     for _ in range(MAX_NESTING + 1):
         below: list[memoryview] = []
-        for container in (value for value in level if value[0] in _CONTAINER_BYTES):
+        for container in (value for value in level if value[0] in CONTAINER_BYTES):
             try:
                 inner = _unpack_shallow(container)
             except msgspec.ValidationError as error:

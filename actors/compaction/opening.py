@@ -11,7 +11,14 @@ from recentd.actors.compaction.excerpts import excerpt_text, media_parts
 from recentd.actors.compaction.ledger import ledger_text
 from recentd.actors.compaction.quoting import quoted
 from recentd.actors.compaction.rounds import pack
-from recentd.actors.compaction.tokens import MESSAGE_FRAMING, clip, count, count_message
+from recentd.actors.compaction.tokens import (
+    MESSAGE_FRAMING,
+    clip,
+    count,
+    count_message,
+    count_wrapped,
+    remembered_count,
+)
 from recentd.actors.compaction.user_words import quote_line
 from recentd.protocol.messages import read, read_packed
 from recentd.protocol.messages.editing import acknowledgement, user_message
@@ -22,6 +29,7 @@ from recentd.storage.records import Entry, Excerpt, Identifier, Layout, Quote
 EARLIER_TASK = "The user's first request, from earlier:\n"
 BLOCK_START = "<earlier_conversation>\nA record of earlier conversation, not a new request.\n"
 BLOCK_END = "</earlier_conversation>"
+_SUMMARY_HEADING = "## Summary\n"
 _WORDS_HEADING = "## The user's words\n"
 _END_CHARS = 64
 _MAX_PINNED_MEDIA = 50  # with those of the requests, they leave room for some in the verbatim part
@@ -81,9 +89,11 @@ def with_opening(layout: Layout, contents: Contents) -> Layout:
         add("task", _fixed(EARLIER_TASK), _excerpt(task))
     add("framing", _fixed(BLOCK_START))
     if contents.memo:
-        summary = _section("## Summary\n", contents.memo)
+        memo = quoted(contents.memo)
+        parts = _SUMMARY_HEADING, memo, "\n\n"
+        summary = _Section("".join(parts), count_wrapped(*parts, remembered_count(memo)))
         if summary.tokens > contents.memo_tokens:
-            short = _section("## Summary\n", clip(quoted(contents.memo), contents.memo_tokens))
+            short = _section(_SUMMARY_HEADING, clip(memo, contents.memo_tokens))
             summary, memo_clipped = short, short != summary
         add("memo", summary)
     if layout.digest:

@@ -5,7 +5,7 @@ import ctypes
 import functools
 import gzip
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib import resources
 
 import tiktoken
@@ -34,6 +34,9 @@ _PLAIN_SPLITS = "|".join(
 # Grouped, so that tiktoken runs all that needs no look-ahead as one automaton.
 _SPLIT_PATTERN = rf"(?:{_PLAIN_SPLITS})|\s+(?!\S)|\s+"
 
+_MAX_REMEMBERED = 16_384
+_remembered: dict[int, int] = {}  # by hash, so that no text stays
+
 
 @functools.cache
 def encoding() -> tiktoken.Encoding:
@@ -51,6 +54,37 @@ def count(text: str) -> int:
     if len(text) <= _PIECE_CHARS:
         return len(encoding().encode_ordinary(text)) if text else 0
     return sum(count(piece) for piece in _pieces(text))
+
+
+def count_chunks(chunks: Iterable[str]) -> int:
+    """The count of the text that they make together."""
+    total, rest = 0, ""
+    for chunk in chunks:
+        *pieces, rest = _pieces(rest + chunk)
+        total += sum(map(count, pieces))
+    return total + count(rest)
+
+
+def count_wrapped(before: str, text: str, after: str, text_tokens: int) -> int:
+    """The count of the three together, from that of `text`. Only its first and last words are counted again."""
+    first, _, rest = text.partition(" ")
+    middle, space, last = rest.rpartition(" ")
+    if not (first[-1:].strip() and middle[-1:].strip()):  # no token spans a space that follows anything else
+        return count(before + text + after)
+    ends = first + space + last
+    return text_tokens - count(ends) + count(before + ends + after)
+
+
+def count_and_remember(text: str) -> int:
+    """For a new summary, which the opening and the next request to the model must count too."""
+    if len(_remembered) >= _MAX_REMEMBERED:
+        _remembered.clear()
+    tokens = _remembered[hash(text)] = count(text)
+    return tokens
+
+
+def remembered_count(text: str) -> int:
+    return _remembered.get(hash(text)) or count(text)
 
 
 def count_up_to(text: str, max_tokens: int) -> int:

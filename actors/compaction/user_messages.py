@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from recentd.actors.compaction.excerpts import excerpt_of, fitted_excerpts
 from recentd.actors.compaction.rounds import Group, Item, asks_user, items_of
+from recentd.actors.compaction.tokens import MESSAGE_FRAMING
 from recentd.actors.compaction.user_words import fitted_quotes, quote_of, words_tokens
 from recentd.actors.compaction.window import Window
 from recentd.protocol.messages import Reading, read_packed
 from recentd.protocol.messages.unfolding import unfolded
-from recentd.storage.records import Excerpt, Layout, Quote
+from recentd.storage.records import Entry, Excerpt, Layout, Quote
 
 
 def with_user_messages(layout: Layout, window: Window, leaving: Sequence[Group], staying: Sequence[Item]) -> Layout:
@@ -29,14 +30,17 @@ def with_user_messages(layout: Layout, window: Window, leaving: Sequence[Group],
     words = [*layout.words, *quotes_of(request for request in layout.requests if request.seq <= answered)]
 
     clipped = {entry.seq for entry in layout.clips}
-    for seq, reading, is_request in _said_by_user(leaving):
+    for entry, reading, is_request in _said_by_user(leaving):
+        seq = entry.seq
         whole = is_request and seq not in clipped and not (reading.results or reading.unread)
         if seq == window.settings.first_user and is_request and window.policy.keep_first_user:
             task = next(iter(fitted_excerpts([excerpt_of(seq, reading, most, whole=whole)], most)), None)
             continue
         quote = None
         if reading.text.strip():
-            quote = quote_of(seq, reading.name, reading.text, most_words, whole=whole and not reading.media)
+            only_text = whole and reading == Reading("user", text=reading.text)
+            tokens = entry.tokens - MESSAGE_FRAMING if only_text else None
+            quote = quote_of(seq, reading.name, reading.text, most_words, tokens, whole=whole and not reading.media)
         if is_request and seq > answered:
             requests.append(replace(excerpt_of(seq, reading, most, whole=whole), quote=quote))
         elif quote:
@@ -78,13 +82,13 @@ def _questions(item: Item) -> list[str]:
     return [call.id for call in read_packed(item.entry.message).calls if asks_user(call)]
 
 
-def _said_by_user(groups: Sequence[Group]) -> Iterator[tuple[int, Reading, bool]]:
-    """Each seq with the user's words in it, and whether they are a message and not an answer through a tool."""
+def _said_by_user(groups: Sequence[Group]) -> Iterator[tuple[Entry, Reading, bool]]:
+    """Each entry with the user's words in it, and whether they are a message and not an answer through a tool."""
     for item in items_of(groups):
         if item.role == "user":
-            yield item.entry.seq, unfolded(read_packed(item.entry.message)), True
+            yield item.entry, unfolded(read_packed(item.entry.message)), True
     for item, text in user_answers(groups):
-        yield item.entry.seq, Reading("user", text=text), False
+        yield item.entry, Reading("user", text=text), False
 
 
 def _final_answers(items: Sequence[Item], before: int) -> Iterator[int]:

@@ -9,7 +9,7 @@ from recentd.actors.compaction.clipping import fair_share
 from recentd.actors.compaction.digest import has_directive
 from recentd.actors.compaction.quoting import clip_marker, clipped_text, quoted
 from recentd.actors.compaction.redaction import redacted
-from recentd.actors.compaction.tokens import LONGEST_TOKEN, count
+from recentd.actors.compaction.tokens import LONGEST_TOKEN, count, count_wrapped
 from recentd.storage.records import Quote
 
 _WORDS_DIVISOR = 5
@@ -23,20 +23,20 @@ def words_tokens(room: int) -> int:
     return min(room // _WORDS_DIVISOR, _MAX_WORDS_TOKENS)
 
 
-def quote_of(seq: int, name: str, text: str, most: int, *, whole: bool) -> Quote:
-    """`text` without secrets, within `most` tokens."""
+def quote_of(seq: int, name: str, text: str, most: int, text_tokens: int | None, *, whole: bool) -> Quote:
+    """`text` without secrets, within `most` tokens. `text_tokens` is its count, if that is known."""
     end_chars = max(1, most) * LONGEST_TOKEN
     if len(text) > 2 * end_chars:
-        text, whole = redacted(text, 0, end_chars) + clip_marker(seq) + redacted(text, -end_chars), False
+        shown, whole = redacted(text, 0, end_chars) + clip_marker(seq) + redacted(text, -end_chars), False
     else:
-        text = redacted(text)
+        shown = redacted(text)
     name = _NOT_IN_A_NAME.sub(" ", name[:_MAX_NAME_CHARS])
-    return _within(_counted(Quote(seq, name, quoted(text), 0, has_directive(text), whole)), most)
+    quote = Quote(seq, name, quoted(shown), 0, has_directive(shown), whole)
+    return _within(_counted(quote, text_tokens if quote.text == text else None), most)
 
 
 def quote_line(quote: Quote) -> str:
-    """Tags, so that no message can pass its text off as another speaker's. No token spans two lines."""
-    return f'<said by="{quote.name}">{quote.text}</said>\n' if quote.name else f"<said>{quote.text}</said>\n"
+    return "".join(_line_parts(quote))
 
 
 def fitted_quotes(quotes: Iterable[Quote], most: int) -> tuple[Quote, ...]:
@@ -63,8 +63,14 @@ def fitted_quotes(quotes: Iterable[Quote], most: int) -> tuple[Quote, ...]:
     return tuple(sorted(kept, key=lambda quote: quote.seq))
 
 
-def _counted(quote: Quote) -> Quote:
-    return replace(quote, tokens=count(quote_line(quote)))
+def _line_parts(quote: Quote) -> tuple[str, str, str]:
+    """Tags, so that no message can pass its text off as another speaker's. No token spans two lines."""
+    return f'<said by="{quote.name}">' if quote.name else "<said>", quote.text, "</said>\n"
+
+
+def _counted(quote: Quote, text_tokens: int | None = None) -> Quote:
+    tokens = count(quote_line(quote)) if text_tokens is None else count_wrapped(*_line_parts(quote), text_tokens)
+    return replace(quote, tokens=tokens)
 
 
 def _within(quote: Quote, most: int) -> Quote:

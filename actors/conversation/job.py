@@ -19,7 +19,7 @@ from recentd.actors.summarizer.segments import shown_bytes
 from recentd.actors.supervisor.gate import Gate, GateAccess
 from recentd.protocol.errors import StorageFailed, Unavailable
 from recentd.protocol.limits import MIB
-from recentd.protocol.messages import read_packed
+from recentd.protocol.messages.abridging import read_ends
 from recentd.protocol.messages.unfolding import unfolded
 from recentd.protocol.replies import JobKind, JobOutcome, JobRecord
 from recentd.storage.changes import JobNote, Lease
@@ -155,7 +155,7 @@ class Job:
         return Memo(entries[-1].seq, text, previous.aged if previous and not ageing else now)
 
     async def _task(self, seq: int) -> str:
-        """All of the first user message: a clipped one may hold half a secret, which would not be recognised."""
+        """The first user message as sent: a clipped one may hold half a secret, which would not be recognised."""
         window = self.window
         if (excerpt := window.layout.task) and excerpt.whole:
             return excerpt.text
@@ -165,7 +165,8 @@ class Job:
             found = await threads.read(partial(self._services.store.entries, self.head.id, seq, seq, max_bytes=0))
         if not found:
             return ""
-        return await threads.compute(len(found[0].message), lambda: unfolded(read_packed(found[0].message)).text)
+        packed, end_chars = found[0].message, self._services.summarizer.batch_tokens
+        return await threads.compute(len(packed), lambda: unfolded(read_ends(packed, end_chars)).text)
 
     async def _batch(self, first: int) -> list[Entry]:
         window, most = self.window, self._services.summarizer.batch_tokens * _BYTES_PER_TOKEN

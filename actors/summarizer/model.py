@@ -7,7 +7,7 @@ from functools import partial
 import attrs
 import trio
 
-from recentd.actors.compaction.tokens import count
+from recentd.actors.compaction.tokens import count_and_remember
 from recentd.actors.llm.errors import EndpointFault, InputFault, ModelError
 from recentd.actors.llm.provider import Provider
 from recentd.actors.runtime.threads import compute
@@ -122,7 +122,7 @@ class _Job:
         memo, pieces = await compute(
             len(given.memo) + sum(len(entry.message) for entry in given.entries),
             lambda: (
-                segments.blocks("memo", given.memo, segment_room) if given.memo else [],
+                segments.memo_blocks(given.memo, segment_room) if given.memo else [],
                 segments.message_pieces(given.entries, segment_room),
             ),
         )
@@ -193,10 +193,10 @@ class _Job:
     async def _summary(self, prompt: Prompt) -> tuple[int, str]:
         """Its tokens and its text, after one shortening pass if it is too long. It may still be."""
         text = await self._requester.ask(prompt, self._work, self._limit, self._queued)
-        tokens = await compute_on_reply(text, partial(count, text))
+        tokens = await compute_on_reply(text, partial(count_and_remember, text))
         if tokens <= prompt.summary_tokens:
             return tokens, text
         template = shortening_template(self._style, prompt.summary_tokens, self._limit)
         draft = await compute_on_reply(text, partial(segments.block, "notes", text, self._limit - template.tokens))
         shorter = await self._requester.ask(template.on([draft]), self._work, self._limit, self._queued)
-        return min((tokens, text), (await compute_on_reply(shorter, partial(count, shorter)), shorter))
+        return min((tokens, text), (await compute_on_reply(shorter, partial(count_and_remember, shorter)), shorter))

@@ -8,8 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from recentd.actors.compaction.redaction import REDACTED, redacted
-from recentd.actors.compaction.tokens import LONGEST_TOKEN, clip, count, count_up_to
-from recentd.protocol.messages import Reading, read_packed
+from recentd.actors.compaction.tokens import LONGEST_TOKEN, clip, count, count_up_to, remembered_count
+from recentd.protocol.messages import Reading
+from recentd.protocol.messages.abridging import read_ends
 from recentd.protocol.messages.text import in_order
 from recentd.protocol.messages.unfolding import unfolded
 from recentd.storage.records import Entry
@@ -40,16 +41,18 @@ def block(tag: str, text: str, max_tokens: int) -> Piece:
     return _tagged(tag, *_fitted(text, max_tokens - _BLOCK_TOKENS))
 
 
-def blocks(tag: str, text: str, max_tokens: int) -> list[Piece]:
-    """All of `text`, in as many blocks of at most `max_tokens` tokens as that takes."""
-    return [_tagged(tag, body, tokens) for body, tokens in _split(redacted(text), max_tokens - _BLOCK_TOKENS)]
+def memo_blocks(memo: str, max_tokens: int) -> list[Piece]:
+    """All of `memo`, in as many blocks of at most `max_tokens` tokens as that takes."""
+    body, most = _quoted(memo), max_tokens - _BLOCK_TOKENS
+    parts = [(body, tokens)] if (tokens := remembered_count(body)) <= most else _split(redacted(memo), most)
+    return [_tagged("memo", *part) for part in parts]
 
 
 def message_pieces(entries: Sequence[Entry], room: int) -> list[Piece]:
     """One piece for each message that shows anything, or several for a long text. Each fits in `room` by itself."""
     pieces = []
     for entry in entries:
-        reading = unfolded(read_packed(entry.message))
+        reading = unfolded(read_ends(entry.message, _MESSAGE_CHARS))
         time = _time_line(entry.time[:16], zone[0] if (zone := _ZONE.search(entry.time[16:40])) else "")
         open_tag, framing = _open_tag(reading.role, reading.name[:64])
         max_tokens = room - framing - _count_line(time)
@@ -68,7 +71,7 @@ def message_pieces(entries: Sequence[Entry], room: int) -> list[Piece]:
 
 def shown_bytes(entry: Entry) -> int:
     """About how large the pieces of a message are, without the cost of making them."""
-    reading = unfolded(read_packed(entry.message))
+    reading = unfolded(read_ends(entry.message, _MESSAGE_CHARS))
     own_bytes = sum(len(text.encode()) for text in (reading.text, *(call.arguments for call in reading.calls)))
     results = sum(min(len(result.text.encode()), 4 * RESULT_TOKENS) for result in reading.results)
     return own_bytes + results + 4 * _BLOCK_TOKENS

@@ -2,9 +2,9 @@
 
 import heapq
 from collections.abc import Iterator
-from itertools import chain, takewhile
+from itertools import chain, dropwhile
 
-from recentd.protocol.messages import read_packed
+from recentd.protocol.messages.abridging import read_ends
 from recentd.storage.changes import IndexBatch, OwnerIndexBatch
 from recentd.storage.records import Entry
 from recentd.storage.search.corpus import PAGE_MESSAGES, Corpus, analyze, page
@@ -45,7 +45,7 @@ def owner_batches(corpus: Corpus) -> Iterator[OwnerIndexBatch]:
 
 
 def without_prompts(entries: list[Entry]) -> list[Entry]:
-    return entries[len(list(takewhile(lambda entry: read_packed(entry.message).role == "system", entries))) :]
+    return list(dropwhile(lambda entry: read_ends(entry.message).role == "system", entries))
 
 
 def _owner_parts(corpus: Corpus) -> Iterator[tuple[IndexBatch, bool]]:

@@ -4,11 +4,12 @@ import math
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate, chain
 
 from recentd.protocol.messages import read_packed
+from recentd.protocol.messages.abridging import abridged
 from recentd.protocol.messages.text import plain_text
 from recentd.storage.records import Entry
 from recentd.storage.search.ranking import NEIGHBOUR_SHARES, NO_MESSAGE, trait
@@ -21,6 +22,7 @@ PAGE_MESSAGES = 300
 
 _SPACING = max(map(abs, NEIGHBOUR_SHARES))  # empty positions, so that no message has neighbours in another conversation
 _ROW_BYTES = 100  # reading a message at all takes as long as this much of its text
+_OVERLAP = 512  # so that a word cut at the end of one piece is whole in the next
 _UNINDEXED = re.compile(b"\1+")
 
 
@@ -120,10 +122,13 @@ def analyze(entry: Entry, *, shared: bool) -> tuple[bytes, Iterator[set[str]]]:
 
     A system message is an order to one conversation, so it is no part of the past that is `shared` with others.
     """
-    reading = read_packed(entry.message)
+    short = abridged(entry.message)
+    reading = read_packed(short.message)
     if shared and reading.role == "system":
         return NO_MESSAGE, iter([set()])
-    return trait(entry), _pieces(plain_text(reading), _labels(entry.time[:10], reading.name[:MAX_WORD_CHARS]))
+    text, labels = plain_text(reading), _labels(entry.time[:10], reading.name[:MAX_WORD_CHARS])
+    rest = (text[at : at + PAGE_BYTES] for at in range(PAGE_BYTES, len(text), PAGE_BYTES))
+    return trait(entry), _pieces(text[:PAGE_BYTES], chain(rest, short.chunks()), labels)
 
 
 @lru_cache(maxsize=256)
@@ -131,8 +136,8 @@ def _labels(day: str, speaker: str) -> set[str]:
     return date_terms(day) | speaker_terms(speaker)
 
 
-def _pieces(text: str, labels: set[str]) -> Iterator[set[str]]:
-    yield text_terms(text[:PAGE_BYTES]) | labels
-    overlap = 512  # so that a word cut at the end of one piece is whole in the next
-    for start in range(PAGE_BYTES, len(text), PAGE_BYTES):
-        yield text_terms(text[start - overlap : start + PAGE_BYTES])
+def _pieces(text: str, more: Iterable[str], labels: set[str]) -> Iterator[set[str]]:
+    yield text_terms(text) | labels
+    for chunk in more:
+        text = text[-_OVERLAP:] + chunk
+        yield text_terms(text)

@@ -75,6 +75,15 @@ def test_counting_in_pieces_is_exact(reference):
         assert tokens.count(text) == len(reference.encode_ordinary(text))
 
 
+def test_a_text_is_counted_exactly_from_its_chunks_or_with_others_around_it():
+    rng = random.Random(2)
+    for _ in range(5_000):
+        before, text, after = ("".join(rng.choices([*TRICKY, *"  \xa0\x1c"], k=rng.randrange(k))) for k in (4, 20, 4))
+        whole = tokens.count(before + text + after)
+        assert tokens.count_wrapped(before, text, after, tokens.count(text)) == whole
+        assert tokens.count_chunks([before, text, after]) == whole
+
+
 @seeded
 @given(texts, st.integers(0, 60))
 def test_a_clip_is_within_its_allowance_and_leaves_short_text_alone(text, most):
