@@ -76,9 +76,8 @@ class Fitter:
 
     async def _continue(self, identity: Identity, parsed: Parsed, budget: int, *, named: bool) -> tuple[str, FitResult]:
         optional = not (named or parsed.has_reply)
-        match = (
-            None if optional else await threads.read(partial(self._store.longest_match, parsed.hashes, identity.name))
-        )
+        look_up = partial(self._store.longest_match, parsed.hashes, identity.name)
+        match = None if optional else await threads.read(look_up, quick=not self._store.shared)
         # New names come from the content, so that identical requests at the same moment make one conversation.
         content = parsed.hashes[-1]
         name = match.head.name if match else identity.name if named else branch_name(identity.name, content)

@@ -7,11 +7,13 @@ from recentd.storage.sql.database import Session
 from recentd.storage.store import Match
 
 _PROBES = 16
+_FIRST_PROBES = 8  # most requests add no more messages than this
 _MAX_CANDIDATES = 64  # if the best is older than these, the request makes a branch, which costs only room
 _MAX_ID = 2**63 - 1
 _STORED = """
     WITH v(length, hash, low, high) AS (ROWS(bigint, bytea, bigint, bigint))
-    SELECT length FROM v WHERE EXISTS (SELECT 1 FROM prefixes p WHERE p.hash = v.hash AND p.id BETWEEN low AND high)"""
+    SELECT max(length) FROM v
+    WHERE EXISTS (SELECT 1 FROM prefixes p WHERE p.hash = v.hash AND p.id BETWEEN low AND high)"""
 _CANDIDATES = f"""
     SELECT last, stem, rest, c.id, row_version, created
     FROM (SELECT id FROM prefixes WHERE hash = ? ORDER BY id DESC LIMIT {_MAX_CANDIDATES}) AS p
@@ -21,10 +23,10 @@ _CANDIDATES = f"""
 def shared_length(session: Session, hashes: Sequence[bytes], ids: tuple[int, int] = (0, _MAX_ID)) -> int:
     """The length of the longest prefix that a row among `ids` has. The longest ones are tried first."""
     low, high = 0, len(hashes)
-    lengths = range(high, max(high - _PROBES, 0), -1)
+    lengths = range(high, max(high - _FIRST_PROBES, 0), -1)
     while low < high:
-        found = session.batch(_STORED, [(length, hashes[length - 1], *ids) for length in lengths])
-        low = max((length for (length,) in found), default=low)
+        [(found,)] = session.batch(_STORED, [(length, hashes[length - 1], *ids) for length in lengths])
+        low = found or low
         high = min((length - 1 for length in lengths if length > low), default=high)
         lengths = range(high, low, -max(1, (high - low) // _PROBES))
     return low

@@ -1,7 +1,7 @@
 """Calls to one provider. Each has a transport to itself, which is used again if its reply was read to the end."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from functools import partial
+from functools import lru_cache, partial
 
 import httpx
 import trio
@@ -38,6 +38,7 @@ class Upstream:
             raise StartupError(f"{option} must hold no password: the gateway passes on each client's own credentials")
         if is_loopback(self._url.host) and self._url.port == own_port:
             raise StartupError(f"{option} is the gateway's own address")
+        self._with_path = lru_cache(maxsize=16)(self._url.copy_with)  # httpx is slow to parse a URL
         self._new_transport = transport_factory(self._url)
         self._idle: list[httpx.AsyncHTTPTransport] = []
 
@@ -76,7 +77,8 @@ class Upstream:
         path = self._provider.upstream_path(base.rstrip(b"/"), path) or b"/"
         query = b"&".join(filter(None, (base_query, query)))
         try:
-            return self._url.copy_with(raw_path=path + (query and b"?" + query))
+            # A query may hold a credential, so it stays out of the cache.
+            return self._url.copy_with(raw_path=path + b"?" + query) if query else self._with_path(raw_path=path)
         except httpx.InvalidURL:
             raise bad_request("the path is not valid in a URL") from None
 
