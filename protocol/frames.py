@@ -28,11 +28,6 @@ class FrameReader:
     def buffered(self) -> int:
         return len(self._buffer)
 
-    @property
-    def expected(self) -> int:
-        """The size of the frame that is under way, or 0 before its header is complete."""
-        return int.from_bytes(self._buffer[:HEADER_BYTES]) if len(self._buffer) >= HEADER_BYTES else 0
-
     def feed(self, data: bytes) -> Iterator[bytearray]:
         """Raises TooLarge on a header past the limit, after which the stream cannot be trusted."""
         buffer = self._buffer
@@ -43,8 +38,13 @@ class FrameReader:
             end = HEADER_BYTES + size
             if len(buffer) < end:
                 return
-            body = buffer[HEADER_BYTES:end]
-            del buffer[:end]
+            if 2 * end > len(buffer):  # the smaller part is copied, since megabytes would hold up the event loop
+                body, buffer = buffer, buffer[end:]
+                self._buffer = buffer
+                del body[end:], body[:HEADER_BYTES]
+            else:
+                body = buffer[HEADER_BYTES:end]
+                del buffer[:end]
             yield body
 
 
