@@ -1,6 +1,6 @@
 """Creates, changes and erases conversations."""
 
-import secrets
+import random
 
 from msgspec.msgpack import encode
 
@@ -22,6 +22,8 @@ from recentd.storage.sql.writes import drafts
 from recentd.storage.sql.writes.history import rewrite_history, rewrite_rows
 from recentd.storage.sql.writes.jobs import record_job
 from recentd.storage.sql.writes.rounds import Round
+
+_random = random.Random()  # not the system's, each call to which gives up the GIL
 
 _ADD_NAME = "INSERT INTO names ROWS(bigint, bytea, bytea, bytea, float8)"
 _NOT_UPDATED = -1.0
@@ -63,7 +65,7 @@ def apply_change(round_: Round, change: Change) -> Head | Receipt | None:
     else:
         return None
 
-    version = secrets.randbits(63)
+    version = _random.getrandbits(63)
     updated = change.time if change.entries or change.truncate is not None or not head.id else _NOT_UPDATED
     if head.id:
         head = Head(head.name, head.id, version, head.created)
