@@ -13,7 +13,6 @@ _CHARS_BEFORE, _CHARS_AFTER = 4_096, 512
 
 # A word also starts after an escaped line break, a percent escape or a terminal colour.
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[0-9]m))"
-_LONG_WORD = re.compile(r"[\w.:/+=-]{20,}+", re.ASCII)
 _VENDOR_TOKEN = re.compile(
     _WORD_START
     + r"""(?:
@@ -103,7 +102,8 @@ _CARD_NETWORKS = re.compile(
 
 # Most texts hold no secret, and these tests for a substring say so many times faster than the patterns would.
 # A test for one character is faster again.
-_WORD_CHARS_TO_W = bytes(ord("w") if _LONG_WORD.match(chr(byte) * 20) else 0 for byte in range(256))
+_WORD_CHARS_TO_W = bytes(ord("w") if re.match(rb"[\w.:/+=-]", bytes([byte])) else 0 for byte in range(256))
+_LONG_WORD = re.compile(b"w" * 20 + b"w*")
 _DIGITS_TO_D = bytes.maketrans(b"0123456789d", b"dddddddddd ")
 _NAME_WORDS = ("pass", "pwd", "密码", "secret", "token", "key")
 
@@ -139,8 +139,8 @@ def redacted(text: str, start: int = 0, stop: int | None = None) -> str:
 
 def _secrets(text: str) -> _Spans:
     plain = text.encode("ascii", "replace")
-    if b"w" * 20 in plain.translate(_WORD_CHARS_TO_W):
-        yield from _access_tokens(text)
+    for word in _LONG_WORD.finditer(plain.translate(_WORD_CHARS_TO_W)):
+        yield from (token.span() for token in _VENDOR_TOKEN.finditer(text, *word.span()))
     if "/" in text and "://" in text:
         yield from (url.span(1) for url in _URL_PASSWORD.finditer(text))
     if ":" in text and "-" in text and "curl" in text:
@@ -150,11 +150,6 @@ def _secrets(text: str) -> _Spans:
     if b"dddd" in plain.translate(_DIGITS_TO_D):
         yield from _cards(text)
     yield from _named_secrets(text)
-
-
-def _access_tokens(text: str) -> _Spans:
-    for word in _LONG_WORD.finditer(text):
-        yield from (token.span() for token in _VENDOR_TOKEN.finditer(text, *word.span()))
 
 
 def _curl_passwords(text: str) -> _Spans:

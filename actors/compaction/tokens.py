@@ -7,6 +7,7 @@ import gzip
 import io
 from collections.abc import Iterable, Iterator
 from importlib import resources
+from itertools import chain
 
 import tiktoken
 
@@ -20,6 +21,7 @@ OPAQUE_CHARS_PER_TOKEN = 4
 FREE_LABEL_CHARS = 200  # for a message, a call, a result or a medium: the framing counts ordinary labels
 LONGEST_TOKEN = 8  # characters; few texts have longer ones, and a clip of those loses nothing of value
 
+_CLIP_MARKER = " […] "
 # tiktoken slows down, and in the end panics, on very long runs of one kind of character.
 _PIECE_CHARS = 16_384
 _PLAIN_SPLITS = "|".join(
@@ -114,30 +116,38 @@ def count_message(reading: Reading) -> int:
     return total
 
 
-def clip(text: str, most: int, marker: str = " […] ") -> str:
+def clip(text: str, most: int, marker: str = _CLIP_MARKER) -> str:
     """`text` if it is within `most` tokens, else its head and tail around `marker`, within `most`."""
-    if count_up_to(text, most) <= most:
-        return text
+    return clip_and_count(text, most, marker)[0]
+
+
+def clip_and_count(text: str, most: int, marker: str = _CLIP_MARKER) -> tuple[str, int]:
+    """What `clip` gives, and its count."""
+    max_chars = max(0, most) * LONGEST_TOKEN
+    head = _encoded(text[:max_chars])
+    if len(head) <= most + LONGEST_TOKEN:  # a word that is cut in two may take a few more
+        tokens = len(head) if len(text) <= max_chars else count_up_to(text, most)
+        if tokens <= most:
+            return text, tokens
     text_tokens = most - count(marker)
     while text_tokens > 0:
-        start = _head_or_tail(text, text_tokens - text_tokens // 3, from_end=False)
-        rest = text[max(len(start), len(text) - most * LONGEST_TOKEN) :]
-        clipped = start + marker + _head_or_tail(rest, text_tokens // 3, from_end=True)
-        excess = count(clipped) - most  # tokens can merge differently across the joins
-        if excess <= 0:
-            return clipped
-        text_tokens -= excess
-    return marker.strip() if count(marker.strip()) <= most else ""
+        tail_tokens = text_tokens // 3
+        start = _decoded(head[: text_tokens - tail_tokens])
+        tail = _encoded(text[max(len(start), len(text) - tail_tokens * LONGEST_TOKEN) :])
+        clipped = start + marker + _decoded(tail[-tail_tokens:])
+        if (tokens := count(clipped)) <= most:  # tokens can merge differently across the joins
+            return clipped, tokens
+        text_tokens -= tokens - most
+    tokens = count(marker.strip())
+    return (marker.strip(), tokens) if tokens <= most else ("", 0)
 
 
-def _head_or_tail(text: str, max_tokens: int, *, from_end: bool) -> str:
-    """About `max_tokens` tokens from one end of `text`."""
-    if max_tokens <= 0:
-        return ""
-    max_chars = max_tokens * LONGEST_TOKEN
-    sample = text[-max_chars:] if from_end else text[:max_chars]
-    tokens = [token for piece in _pieces(sample) for token in encoding().encode_ordinary(piece)]
-    return encoding().decode(tokens[-max_tokens:] if from_end else tokens[:max_tokens], errors="ignore")
+def _encoded(text: str) -> list[int]:
+    return list(chain.from_iterable(map(encoding().encode_ordinary, _pieces(text))))
+
+
+def _decoded(tokens: list[int]) -> str:
+    return encoding().decode(tokens, errors="ignore")
 
 
 def _pieces(text: str) -> Iterator[str]:

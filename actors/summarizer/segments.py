@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from recentd.actors.compaction.redaction import REDACTED, redacted
-from recentd.actors.compaction.tokens import LONGEST_TOKEN, clip, count, count_up_to, remembered_count
+from recentd.actors.compaction.tokens import LONGEST_TOKEN, clip_and_count, count, count_up_to, remembered_count
 from recentd.protocol.messages import Reading
 from recentd.protocol.messages.abridging import read_ends
 from recentd.protocol.messages.text import in_order
@@ -169,12 +169,12 @@ def _body(reading: Reading, stored_tokens: int, max_tokens: int) -> tuple[str, i
     shortened = reading.unread or reading.opaque or reading.media or (reading.results and stored_tokens > RESULT_TOKENS)
     if bound <= max_tokens and not (shortened or reading.item) and "&lt;" not in body and REDACTED not in body:
         return body, bound
-    return _clipped(body, max_tokens)
+    return clip_and_count(body, max_tokens)
 
 
 def _fitted(text: str, max_tokens: int) -> tuple[str, int]:
     """`text`, quoted and cut to `max_tokens` tokens, in time proportional to `max_tokens`."""
-    return _clipped(_escaped(_head_and_tail(text, max(1, max_tokens) * LONGEST_TOKEN)), max_tokens)
+    return clip_and_count(_escaped(_head_and_tail(text, max(1, max_tokens) * LONGEST_TOKEN)), max_tokens)
 
 
 def _head_and_tail(text: str, end_chars: int) -> str:
@@ -194,11 +194,6 @@ def _split(text: str, max_tokens: int) -> list[tuple[str, int]]:
     ends = (text.rfind(separator, len(text) // 4, len(text) // 2) + 1 for separator in ("\n", ". ", "。", " "))
     middle = next(filter(None, ends), len(text) // 2)
     return _split(text[:middle], max_tokens) + _split(text[middle:], max_tokens)
-
-
-def _clipped(text: str, max_tokens: int) -> tuple[str, int]:
-    tokens = count(text)
-    return (text, tokens) if tokens <= max_tokens else (clip(text, max_tokens), max(0, max_tokens))
 
 
 def _quoted(text: str) -> str:

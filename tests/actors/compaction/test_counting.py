@@ -87,8 +87,8 @@ def test_a_text_is_counted_exactly_from_its_chunks_or_with_others_around_it():
 @seeded
 @given(texts, st.integers(0, 60))
 def test_a_clip_is_within_its_allowance_and_leaves_short_text_alone(text, most):
-    clipped = tokens.clip(text, most)
-    assert tokens.count(clipped) <= most
+    clipped, counted = tokens.clip_and_count(text, most)
+    assert tokens.count(clipped) == counted <= most
     assert (clipped == text) == (tokens.count(text) <= most)
 
 
