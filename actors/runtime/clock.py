@@ -1,4 +1,4 @@
-"""The wall clock, in one place so that a simulation can replace it. Call it as `clock.now()`."""
+"""The real clocks, in one place so that a simulation can replace them. Call one as `clock.now()`."""
 
 import functools
 import time
@@ -7,6 +7,10 @@ from datetime import UTC, datetime
 
 def now() -> float:
     return time.time()
+
+
+def cpu_seconds() -> float:
+    return time.process_time()
 
 
 def stamp() -> str:

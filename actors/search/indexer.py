@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import trio
 
 from recentd.actors.compaction.quoting import clip_marker
-from recentd.actors.runtime import threads
+from recentd.actors.runtime import clock, threads
 from recentd.actors.runtime.events import log
 from recentd.actors.search.embedder import Embedder
 from recentd.actors.writer.actor import Writer
@@ -32,6 +32,8 @@ Batches = Iterator[IndexBatch | OwnerIndexBatch]
 Subject = int | bytes  # what an index covers: a conversation's id, or an owner's key
 
 BUSY_SHARE = 0.2  # of the time, at most, goes to background indexing while conversations keep changing
+SATURATED_SHARE = 0.05  # the same, while the daemon uses more than SATURATED_CPU of a core, and so turns queue
+SATURATED_CPU = 0.85
 QUIET_SECONDS = 0.1  # once none has changed for this long, it runs without rests
 REST_SECONDS = 1.0  # between passes over the conversations that have changed
 MAX_REST_SECONDS = 10.0  # after one batch, which may have waited for a database that was down
@@ -200,11 +202,17 @@ class Indexer:
             yield from owner_batches(Corpus.of_owner(self._store, subject, ()))
 
     async def _rest(self, began: float) -> None:
-        """Keeps the work that `began` then within BUSY_SHARE."""
+        """Keeps the work that `began` then within its share of the time."""
         worked = trio.current_time() - began
-        with trio.move_on_after(min(worked / BUSY_SHARE - worked, MAX_REST_SECONDS)) as self._resting:
-            while not self._quiet:  # noqa: ASYNC110 (an event would cost every append)
-                await trio.sleep(QUIET_SECONDS)
+        usual, longest = (worked / share - worked for share in (BUSY_SHARE, SATURATED_SHARE))
+        with trio.move_on_after(min(longest, MAX_REST_SECONDS)) as self._resting:
+            while not self._quiet:
+                cpu_before = clock.cpu_seconds()
+                with trio.move_on_after(usual):
+                    while not self._quiet:  # noqa: ASYNC110 (an event would cost every append)
+                        await trio.sleep(QUIET_SECONDS)
+                if clock.cpu_seconds() - cpu_before <= SATURATED_CPU * usual:
+                    break
 
     @property
     def _quiet(self) -> bool:

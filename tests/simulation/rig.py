@@ -218,6 +218,7 @@ def simulate(scenario, seed=0, **options):
     with contextlib.ExitStack() as stack:
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.setattr(clock, "now", lambda: EPOCH + virtual_clock.current_time())
+        patch.setattr(clock, "cpu_seconds", lambda: 0.0)
         patch.setattr(trio.to_thread, "run_sync", in_thread)
         patch.setattr(threads, "run", lambda work, *_: in_thread(work))
         patch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)  # the hook that Hypothesis uses

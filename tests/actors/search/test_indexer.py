@@ -1,6 +1,7 @@
 import pytest
 import trio
 
+from recentd.actors.runtime import clock
 from recentd.actors.search import indexer as indexing
 from recentd.actors.search.indexer import Indexer
 from recentd.storage.changes import Erase
@@ -30,6 +31,14 @@ async def test_a_busy_daemon_indexes_for_a_fifth_of_the_time(busy, writer, backl
     await trio.sleep(20)
     assert len(writer.writes) == 5
     await trio.sleep(100)
+    assert backlog.indexed > backlog.last - 100
+
+
+async def test_a_saturated_daemon_indexes_more_slowly(busy, writer, backlog, autojump_clock, monkeypatch):
+    monkeypatch.setattr(clock, "cpu_seconds", trio.current_time)
+    await trio.sleep(20)
+    assert len(writer.writes) == 2
+    await trio.sleep(200)
     assert backlog.indexed > backlog.last - 100
 
 
