@@ -315,6 +315,8 @@ class ConversationState:
             self._services.monitor.counters["messages"] += len(change.entries)
             added = sum([len(entry.message) for entry in change.entries])
             self._services.indexer.note(result, window.last, math.inf if change.rewrite else added)
+        if change.owner and window.last > len(change.entries):
+            self._services.indexer.note(result, window.last)  # or the owner's first recall would wait for all of it
         if window.layout.mark != before.layout.mark:
             self._announce_step(before)
         return None

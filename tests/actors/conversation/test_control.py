@@ -8,6 +8,9 @@ import trio
 
 from recentd.protocol.errors import BadRequest, Conflict, NotFound
 from recentd.scripts.testing.validator import Validator
+from recentd.storage.search.batches import UNINDEXED_NEWEST
+from recentd.storage.search.corpus import Corpus
+from recentd.storage.sql.schema import owner_column
 from tests.simulation.rig import simulate, simulated, unpacked
 from tests.support.shapes import SHAPES, Responses, assistant, system, text_of, user
 
@@ -241,6 +244,16 @@ async def test_a_report_calibrates_unless_it_sums_a_server_tools_passes(rig, op,
     reply = assistant([*search * hosted, {"type": "text", "text": "At nine."}])
     await rig.ask(op, "ann", messages=[question] * (op == "sync") + [reply], input_tokens=3 * tokens)
     assert ((await rig.ask("context", "ann")).tokens > 3 * tokens) is not hosted
+
+
+@simulated()
+async def test_a_conversation_that_is_given_an_owner_joins_that_index_in_the_background(rig):
+    await rig.say("ann", 400)
+    await trio.sleep(300)
+    await rig.ask("configure", "ann", policy={"owner": "zoe"})
+    await trio.sleep(300)
+    corpus = Corpus.of_owner(rig.disk.real, owner_column("zoe"), ())
+    assert sum(map(len, corpus.unindexed())) <= UNINDEXED_NEWEST < corpus.members[0].last
 
 
 @simulated()
