@@ -1,9 +1,9 @@
 """The long part of a checkpoint, which runs beside the commits: copying the log's pages into the database."""
 
+import logging
 import os
 import sqlite3
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 from recentd.storage.sqlite.session import SqliteSession
@@ -19,23 +19,26 @@ class Copier:
         self._copying: Future[None] | None = None
 
     @property
-    def done(self) -> bool:
+    def has_copied(self) -> bool:
         return self._copying is not None and self._copying.done()
 
     def start(self) -> None:
-        """Does nothing if it has started already."""
+        """Call it just before a commit. Until `finish`, another call does nothing.
+
+        An open read keeps that commit out of the copy. A log that is all copied would start over, and so lose the
+        list of the pages to scrub.
+        """
         if self._copying is None:
-            # An open read keeps the log from starting over, which would lose the list of the pages to scrub.
-            self._reader.execute("SAVEPOINT copying")
+            self._reader.end_read()  # in case the last call failed halfway
+            self._reader.execute("BEGIN")
             self._reader.execute("SELECT used FROM ids")
             self._copying = self._thread.submit(self._copy)
 
     def finish(self) -> None:
-        """Waits for the copy, if there is one. Checkpoint and scrub before the next commit."""
-        if self._copying is not None:
-            self._copying.result()
+        """Waits for the copy, if there is one."""
+        if copying := self._copying:
             self._copying = None
-        self._reader.end_read()
+            copying.result()
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -43,6 +46,15 @@ class Copier:
         self._session.close()
 
     def _copy(self) -> None:
-        with suppress(sqlite3.DatabaseError, OSError):  # the writer's checkpoint does whatever is left
+        try:
             self._session.execute("PRAGMA wal_checkpoint(PASSIVE)")
             os.fsync(self._database)  # SQLite leaves that to the checkpoint that reaches the end of the log
+        except sqlite3.DatabaseError:
+            pass  # nothing counts as copied, so the writer's checkpoint does it all
+        except OSError as error:
+            # SQLite takes the pages as copied, and the kernel may have dropped them. Closing would delete the log,
+            # which has the only good copy. The next start copies all of it again.
+            logging.getLogger("recentd").error("cannot sync the database", extra={"fields": {"error": error.strerror}})
+            os._exit(1)
+        finally:
+            self._reader.end_read()

@@ -13,12 +13,12 @@ from recentd.storage.sql import migrations
 from recentd.storage.sql.database import Pool
 from recentd.storage.sqlite.copier import Copier
 from recentd.storage.sqlite.file import prepare, wal_of
-from recentd.storage.sqlite.scrub import scrub_logged, scrub_part, wal_is_past, wal_salt
+from recentd.storage.sqlite.scrub import salt_at, scrub_logged, scrub_part, wal_salt
 from recentd.storage.sqlite.session import SqliteSession
 from recentd.storage.store import CannotOpen, ScrubProgress
 
 _READERS = 8
-_WAL_BYTES = 6 * MIB  # copying starts at half of this, and at this size commits wait for it
+_WAL_BYTES = 6 * MIB  # commits wait for a checkpoint at this size of the log; the copier starts at half of it
 _SHORT_WAIT_SECONDS = 0.02  # these two are waits for readers, during which nothing is written
 _SCRUB_WAIT_SECONDS = 0.005
 _SCRUB_STEP_BYTES = 4 * MIB
@@ -77,6 +77,8 @@ class SqliteDatabase:
                     self._scrub_due = True
                     session.execute("INSERT OR IGNORE INTO scrub_due VALUES (1)")
                 changed = session.changed()
+                if changed and self._needs_checkpoint(_WAL_BYTES // 2):
+                    self._copier.start()
                 session.execute("COMMIT")
                 if changed:
                     self._detect_wal_reset()
@@ -146,7 +148,7 @@ class SqliteDatabase:
         if more:
             rest = self._unscrubbed_from
             rest = None if rest is None else scrub_part(self._file, rest, _SCRUB_STEP_BYTES, self._page_size)
-            os.fsync(self._file)  # only now, since after a crash every page counts as unscrubbed anyway
+            os.fsync(self._file)  # a routine checkpoint skips this: after a crash, every page counts as unscrubbed
             self._unscrubbed_from = rest
 
     def _detect_wal_reset(self) -> None:
@@ -157,16 +159,15 @@ class SqliteDatabase:
         self._salt = salt
 
     def _limit_wal_size(self) -> None:
-        with suppress(sqlite3.DatabaseError, OSError):
-            if not self._wal_is_past(_WAL_BYTES // 2) or time.monotonic() < self._retry_at:
-                return
-            if not (self._copier.done or self._wal_is_past(_WAL_BYTES)):
-                self._copier.start()
-            elif not self._checkpoint(wait=_SHORT_WAIT_SECONDS):
+        with suppress(OSError):
+            due = self._copier.has_copied or self._needs_checkpoint(_WAL_BYTES)
+            if due and not self._checkpoint(wait=_SHORT_WAIT_SECONDS):
                 self._retry_at = time.monotonic() + _RETRY_SECONDS
 
-    def _wal_is_past(self, size: int) -> bool:
-        return wal_is_past(self._wal_file, size, self._page_size)
+    def _needs_checkpoint(self, most_bytes: int) -> bool:
+        # The file is reused, and only current frames have the log's salt.
+        is_past = bool(self._salt) and salt_at(self._wal_file, most_bytes, self._page_size) == self._salt
+        return is_past and time.monotonic() > self._retry_at
 
 
 def _migrate(session: SqliteSession) -> None:

@@ -19,11 +19,10 @@ _PAGE_HEADER = struct.Struct(">B2xHH")  # kind, cells, where the cells begin
 _HEADER_BYTES_BY_KIND = {2: 12, 5: 12, 10: 8, 13: 8}
 
 
-def wal_is_past(wal: int, size: int, page_size: int) -> bool:
-    """Whether the log now reaches `size`. The file is reused, and only current frames have its header's salt."""
+def salt_at(wal: int, size: int, page_size: int) -> bytes:
+    """The salt of the frame that follows `size` bytes of pages. Empty if the file is shorter."""
     frame = _WAL_HEADER_BYTES + size // page_size * (_FRAME_HEADER_BYTES + page_size)
-    salt = os.pread(wal, 8, frame + 8)
-    return bool(salt) and salt == wal_salt(wal)
+    return os.pread(wal, 8, frame + 8)
 
 
 def wal_salt(wal: int) -> bytes:

@@ -1,5 +1,7 @@
 """The database file: what is refused, what is left behind, and copies of it."""
 
+import errno
+import os
 import random
 import shutil
 import sqlite3
@@ -11,10 +13,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from hashlib import sha256
+from pathlib import Path
 
 import pytest
 
 from recentd.protocol.limits import MIB
+from recentd.storage.backends import open_store
 from recentd.storage.changes import Erase, JobNote, Lease
 from recentd.storage.records import Head, Layout, Memo
 from recentd.storage.sqlite import database as backend
@@ -243,14 +247,52 @@ def test_commits_go_on_while_the_log_is_copied(opener, database, monkeypatch):
     try:
         head = create(store, "large")
         head = commit(store, change(head, 4, entries=[entry(4, "x" * (backend._WAL_BYTES // 2))]))
+        head = commit(store, change(head, 5, entries=[entry(5)]))
         assert copying.wait(30)
-        assert commit(store, change(head, 5, entries=[entry(5)]))
+        assert commit(store, change(head, 6, entries=[entry(6)]))
     finally:
         may_finish.set()
     heads = interleave(store)
     assert store._database._unscrubbed_from is None  # or the next erasure would go through the whole file
     assert commit(store, Erase(store.head("large")))
     erase_half_and_look(store, heads, database)
+
+
+def start_copying(store):
+    head = commit(store, change(create(store), 4, entries=[entry(4, "x" * (backend._WAL_BYTES // 2))]))
+    return commit(store, change(head, 5, entries=[entry(5)]))
+
+
+def test_an_idle_store_blocks_no_other_programs_checkpoint(opener, database):
+    start_copying(opener())
+    run_elsewhere(database, "PRAGMA wal_checkpoint(TRUNCATE)")
+    assert database.with_name("recentd.db-wal").stat().st_size == 0
+
+
+def lose_the_copied_pages(folder):
+    """Runs in a process of its own, on a disk that fails as the kernel writes the pages back."""
+    store = open_store(Path(folder), None)
+    size, committed = (Path(folder) / "recentd.db").stat().st_size, threading.Event()
+
+    def fsync(file):
+        committed.wait()
+        os.pwrite(file, bytes(os.fstat(file).st_size - size), size)
+        raise OSError(errno.EIO, "Input/output error")
+
+    os.fsync = fsync
+    start_copying(store)
+    committed.set()
+    store.close()
+
+
+def test_a_failed_sync_of_the_database_ends_the_process_and_loses_nothing(opener, database):
+    code = f"import sys, {__name__} as tests; tests.lose_the_copied_pages(sys.argv[1])"
+    root = Path(__file__).parents[3]
+    ended = subprocess.run([sys.executable, "-c", code, database.parent], cwd=root, capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (1, "cannot sync the database\n")
+    store = opener()
+    assert history(store, store.head("c"))[3:] == [entry(4, "x" * (backend._WAL_BYTES // 2)), entry(5)]
+    assert run_sql(database, "PRAGMA integrity_check") == [("ok",)]
 
 
 def test_a_backup_taken_during_writes_is_one_moment_of_the_store(opener, database, tmp_path):
