@@ -34,7 +34,9 @@ _VENDOR_TOKEN = re.compile(
 _URL_PASSWORD = re.compile(r"""://[^\s:/?#@"'<>]{0,256}+:([^\s/?#"'<>]{1,256})@(?=[\w\[])""")
 
 # Other commands have a -u too, so it is only read up to a pipe, an && or a line that starts another command.
-_CURL_COMMAND = re.compile(r"curl(?:\.exe)?\s.*?(?=&&| \| |(?<![\\\r])(?:\r?\n|\\n)[a-z$]|\Z)", re.DOTALL)
+_CURL_COMMAND = re.compile(
+    r"""curl(?:\.exe)?\s(?:\w++|'[^']*+'|"[^"]*+"|.)*?(?=&&| \| |(?<![\\\r])(?:\r?\n|\\n)[a-z$]|\Z)""", re.DOTALL
+)
 _CURL_PASSWORD = re.compile(
     r"""(?:\s|\\[nt])(?:-[fgiIkLNOsSv]{0,9}[uU]|--(?:proxy-)?user\b)[ =]{0,9}(?:
       (\\{0,3}["'])[^\s:"']{0,256}+:(.{0,256}?)\1                  # "user:password"
@@ -101,7 +103,6 @@ _CARD_NETWORKS = re.compile(
 )
 
 # Most texts hold no secret, and these tests for a substring say so many times faster than the patterns would.
-# A test for one character is faster again.
 _WORD_CHARS_TO_W = bytes(ord("w") if re.match(rb"[\w.:/+=-]", bytes([byte])) else 0 for byte in range(256))
 _LONG_WORD = re.compile(b"w" * 20 + b"w*")
 _DIGITS_TO_D = bytes.maketrans(b"0123456789d", b"dddddddddd ")
@@ -141,7 +142,7 @@ def _secrets(text: str) -> _Spans:
     plain = text.encode("ascii", "replace")
     for word in _LONG_WORD.finditer(plain.translate(_WORD_CHARS_TO_W)):
         yield from (token.span() for token in _VENDOR_TOKEN.finditer(text, *word.span()))
-    if "/" in text and "://" in text:
+    if "/" in text and "://" in text:  # one character is the quickest to look for
         yield from (url.span(1) for url in _URL_PASSWORD.finditer(text))
     if ":" in text and "-" in text and "curl" in text:
         yield from _curl_passwords(text)

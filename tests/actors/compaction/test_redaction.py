@@ -41,6 +41,7 @@ SECRETS = [
     ("**Password:** {}", "Zq7x!a"),
     *((f"curl {flag}ann:{{}} a.example", "Zq7x:!") for flag in ("-u ", "-sSu", "--user ", "--proxy-user=")),
     *((form, "Zq7x a") for form in ("curl -u 'ann:{}' a.example", 'curl -u "ann:{}"', 'curl -u "ann":"{}" -v')),
+    ("curl -d 'a && b' -H \"c: d | e\" -u ann:{} a.example", "swordfish"),
     ("curl -d '{{\n  \"a\": 1\n}}' \\\na.example \\\n-u ann:{}\nls", "swordfish"),
     *((form, "Zq7x a") for form in ("<password>{}</password>", '<a:Password Type="b#Text">\n  {}\n</a:Password>')),
     ("<db_pass><![CDATA[{}]]></db_pass>", "Zq7x<a"),
