@@ -30,7 +30,7 @@ Mail = Call | Report | Signal
 class Mailbox:
     name: str
     leave: Callable[[str], None]  # the conversation's last act: from then on, a request starts a new actor
-    _on_growth: Callable[[int], None]
+    _on_resize: Callable[[int], None]
     # Set by the supervisor.
     used_at: float = 0.0
     retiring: bool = False
@@ -52,7 +52,7 @@ class Mailbox:
 
     def note_size(self, size: int) -> None:
         """The bytes of memory that the conversation holds now."""
-        self._on_growth(size - self.size)
+        self._on_resize(size - self.size)
         self.size = size
 
     async def receive(self) -> Mail:

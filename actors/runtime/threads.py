@@ -17,7 +17,8 @@ T = TypeVar("T")
 INLINE_BYTES = 64 * 1024
 INLINE_SECONDS = 0.02
 QUICK_SECONDS = 0.002
-_PAUSE_AFTER_SLOW = 4 * QUICK_SECONDS  # so that the loop spends a fifth of its time at most waiting in vain
+# After a read that was not quick, the loop waits for none for this long. So it loses a fifth of its time at most.
+_NO_WAITING_SECONDS = 4 * QUICK_SECONDS
 # More threads would only queue for the interpreter, and each would keep a heap of its own.
 _THREADS = {"read": 6, "search": 2}
 _limiters = trio.lowlevel.RunVar[dict[str, trio.CapacityLimiter] | None]("limiters", None)
@@ -54,7 +55,7 @@ async def run(work: Callable[[], T], limiter: trio.CapacityLimiter, hold_loop: b
     try:
         task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
         wake = partial(token.run_sync_soon, trio.lowlevel.reschedule, task)
-        if hold_loop and time.monotonic() > _slow_at + _PAUSE_AFTER_SLOW:
+        if hold_loop and time.monotonic() > _slow_at + _NO_WAITING_SECONDS:
             future: Future[Any] = Future()
             trio.lowlevel.start_thread_soon(work, future.set_result)
             with contextlib.suppress(TimeoutError):
@@ -62,7 +63,7 @@ async def run(work: Callable[[], T], limiter: trio.CapacityLimiter, hold_loop: b
             if future.done():
                 return cast(T, future.result().unwrap())
             _slow_at = time.monotonic()
-            future.add_done_callback(lambda _: wake(future.result()))
+            future.add_done_callback(lambda done: wake(done.result()))
         else:
             trio.lowlevel.start_thread_soon(work, wake)
         return cast(T, await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED))

@@ -27,8 +27,8 @@ ACTOR_BYTES = 20_000  # what a live conversation costs beside its window
 MAX_RESTARTS, RESTART_SECONDS = 5, 60.0
 BACKLOG_POLL_SECONDS = 5.0
 _SWEEP_SECONDS = 5.0
-_STARTS_PER_COLLECTION = 8
-_STARTS_PER_FULL_COLLECTION = 16_384 * _STARTS_PER_COLLECTION
+_STARTS_PER_SWEEP = 8
+_STARTS_PER_FULL_COLLECTION = 16_384 * _STARTS_PER_SWEEP
 
 
 class Supervisor:
@@ -95,8 +95,8 @@ class Supervisor:
         mailbox = self.live.get(name)
         if mailbox is None:
             self._starts += 1
-            self._retire_unneeded()
-            if self._starts % _STARTS_PER_COLLECTION == 0:
+            if self._starts % _STARTS_PER_SWEEP == 0:
+                self._retire_unneeded()
                 # Python collects when objects grow in number. While windows only replace each other that is rare, and
                 # it then walks all of them in one long pause.
                 gc.collect(1 if self._starts % _STARTS_PER_FULL_COLLECTION else 2)
@@ -109,8 +109,8 @@ class Supervisor:
     def _remove(self, name: str) -> None:
         self.live.pop(name).note_size(0)
 
-    def _add_window_bytes(self, growth: int) -> None:
-        self._window_bytes += growth
+    def _add_window_bytes(self, change: int) -> None:
+        self._window_bytes += change
 
     def _wake(self, name: str) -> None:
         if not self._stopping:

@@ -1,4 +1,6 @@
+import gc
 import threading
+import weakref
 
 import pytest
 import trio
@@ -7,8 +9,8 @@ from recentd.actors.runtime import threads
 
 
 @pytest.fixture(autouse=True)
-def no_pause(monkeypatch):
-    monkeypatch.setattr(threads, "_PAUSE_AFTER_SLOW", 0)
+def always_waiting(monkeypatch):
+    monkeypatch.setattr(threads, "_NO_WAITING_SECONDS", 0)
 
 
 async def test_a_quick_read_that_hangs_lets_other_tasks_run():
@@ -20,6 +22,19 @@ async def test_a_quick_read_that_hangs_lets_other_tasks_run():
     async with trio.open_nursery() as nursery:
         nursery.start_soon(release)
         assert await threads.read(lambda: released.wait(30), quick=True)
+
+
+async def test_the_result_of_a_slow_read_is_freed_without_a_collection():
+    released = threading.Event()
+    trio.lowlevel.current_trio_token().run_sync_soon(released.set)
+    gc.disable()
+    try:
+        result = weakref.ref(await threads.read(lambda: released.wait() and set(), quick=True))
+        with trio.fail_after(30):
+            while result() is not None:  # the thread may not have let go yet
+                await trio.lowlevel.checkpoint()
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("seconds", [0, 30])
