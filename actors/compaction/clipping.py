@@ -17,7 +17,7 @@ def clipped(items: Sequence[Item], allowance: int, max_bytes: int, *, bare: bool
     """`items` within `allowance`, the small ones untouched; None if there are too many. `bare` gives up media."""
     if sum(1 + len(item.calls) + len(item.results) for item in items) * 4 > allowance:
         return None
-    messages = [unpack(abridged(item.entry.message, allowance * LONGEST_TOKEN).message) for item in items]
+    messages = [_decoded(item, allowance) for item in items]
     for without_media in sorted({bare, True}):
         result = _clipped_evenly(items, messages, allowance, without_media)
         if result is not None and sum(len(item.entry.message) for item in result) <= max_bytes:
@@ -33,6 +33,13 @@ def fair_share(sizes: Sequence[int], total: int) -> int:
             return share
         total -= size
     return max(sizes, default=0) + total
+
+
+def _decoded(item: Item, allowance: int) -> Message:
+    """Without the middle of a long text, if that text is sure to be clipped anyway."""
+    short = abridged(item.entry.message, allowance * LONGEST_TOKEN)
+    message: Message = unpack(short.message if count_up_to(short.ends, allowance) > allowance else item.entry.message)
+    return message
 
 
 def _clipped_evenly(

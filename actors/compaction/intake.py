@@ -65,7 +65,7 @@ def json_message(packed: bytes) -> Message:
 
 
 def _abridged_message(packed: bytes) -> tuple[Message, int]:
-    """Like `json_message`, without the middle of a long text. Also gives the tokens of that."""
+    """Like `json_message`, without the middle of a long text. Also gives the count of that middle."""
     try:
         _check_size(packed)
         short = abridged(packed, decode=json_message)

@@ -71,7 +71,7 @@ def count_wrapped(before: str, text: str, after: str, text_tokens: int) -> int:
     """The count of the three together, from that of `text`. Only its first and last words are counted again."""
     first, _, rest = text.partition(" ")
     middle, space, last = rest.rpartition(" ")
-    if not (first[-1:].strip() and middle[-1:].strip()):  # no token spans a space that follows anything else
+    if not (first[-1:].strip() and middle[-1:].strip()):  # a space after a non-space starts a new token
         return count(before + text + after)
     ends = first + space + last
     return text_tokens - count(ends) + count(before + ends + after)

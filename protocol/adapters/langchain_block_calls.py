@@ -48,7 +48,8 @@ def as_result(block: Any) -> Any:
     item = item_in(block)
     if part_type(item) not in _RESULTS or not (results := read(item).results):
         return block
-    loaded = [{"type": "tool_reference", "tool_name": name}] if (name := setting_name(item)) else None  # these last
+    # A tool_reference outlasts the window.
+    loaded = [{"type": "tool_reference", "tool_name": name}] if (name := setting_name(item)) else None
     return {
         "type": "tool_result", "tool_use_id": results[0].call_id, "content": loaded or results[0].text,
         "is_error": results[0].error, "item": without(item, "output"),

@@ -4,6 +4,7 @@ Python decodes a string in one call, for which every other thread waits: 3 ms a 
 """
 
 import codecs
+import secrets
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ LONG_BYTES = MIB
 
 _CHUNK_BYTES = 48 * 1024
 _LONG_STRING, _LONG_STRING_HEADER_BYTES = 0xDB, 5
-_PROBE = '"\x00probe\n'  # JSON would escape it
+_PROBE = f'"{secrets.token_hex(16)}\n'  # JSON would escape it, and no message can hold it
 _unpack_shallow = msgspec.msgpack.Decoder(dict[str, Raw] | list[Raw]).decode
 _unpack = msgspec.msgpack.Decoder().decode
 _pack = msgspec.msgpack.Encoder().encode

@@ -42,10 +42,12 @@ def test_every_word_of_it_is_indexed():
     assert set().union(*pieces) >= text_terms(LONG)
 
 
-def test_its_two_ends_are_shown(chat):
-    [shown] = chat.turn(user(LONG)).messages
+@pytest.mark.parametrize("text", [LONG, f"start{' ' * 3_000_000}end"], ids=["prose", "long tokens"])
+def test_its_two_ends_are_shown(chat, text):
+    chat.configure(budget=4_000)
+    [shown] = chat.turn(user(text)).messages
     head, tail = shown["content"].split("\n[… clipped; message seq 1 has it all …]\n")
-    assert LONG.startswith(head) and LONG.endswith(tail) and len(tail) > 100
+    assert text.startswith(head) and text.endswith(tail) and len(tail) > 1_000
 
 
 @pytest.mark.parametrize(
