@@ -35,7 +35,8 @@ async def test_a_busy_daemon_indexes_for_a_fifth_of_the_time(busy, writer, backl
 
 
 async def test_a_saturated_daemon_indexes_more_slowly(busy, writer, backlog, autojump_clock, monkeypatch):
-    monkeypatch.setattr(clock, "cpu_seconds", trio.current_time)
+    used, began = clock.cpu_seconds(), trio.current_time() - 0.5  # the first rest is that far along
+    monkeypatch.setattr(clock, "cpu_seconds", lambda: used + trio.current_time() - began)
     await trio.sleep(20)
     assert len(writer.writes) == 2
     await trio.sleep(200)
