@@ -5,6 +5,7 @@ import ctypes
 import functools
 import gzip
 import io
+import re
 from collections.abc import Iterable, Iterator
 from importlib import resources
 from itertools import chain
@@ -21,6 +22,7 @@ OPAQUE_CHARS_PER_TOKEN = 4
 FREE_LABEL_CHARS = 200  # for a message, a call, a result or a medium: the framing counts ordinary labels
 LONGEST_TOKEN = 8  # characters; few texts have longer ones, and a clip of those loses nothing of value
 
+_WORD_END = re.compile(r"(?<=\S) ")  # such a space always starts a new token
 _CLIP_MARKER = " […] "
 # tiktoken slows down, and in the end panics, on very long runs of one kind of character.
 _PIECE_CHARS = 16_384
@@ -69,11 +71,10 @@ def count_chunks(chunks: Iterable[str]) -> int:
 
 def count_wrapped(before: str, text: str, after: str, text_tokens: int) -> int:
     """The count of the three together, from that of `text`. Only its first and last words are counted again."""
-    first, _, rest = text.partition(" ")
-    middle, space, last = rest.rpartition(" ")
-    if not (first[-1:].strip() and middle[-1:].strip()):  # a space after a non-space starts a new token
+    first, last = _WORD_END.search(text), text.rfind(" ")
+    if not (first and _WORD_END.match(text, last)):
         return count(before + text + after)
-    ends = first + space + last
+    ends = text[: first.start()] + text[last:]
     return text_tokens - count(ends) + count(before + ends + after)
 
 
