@@ -1,30 +1,26 @@
 """Keeping long work off the event loop."""
 
 import contextlib
-import math
 import signal
-import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 
 import trio
+
+from recentd.actors.runtime.quick_reads import QuickReads
 
 T = TypeVar("T")
 
 # Below this, a hand-off to a thread costs more than the few milliseconds that it would spare other tasks.
 INLINE_BYTES = 64 * 1024
 INLINE_SECONDS = 0.02
-QUICK_SECONDS = 0.002
-# After a read that was not quick, the loop waits for none for this long. So it loses a fifth of its time at most.
-_NO_WAITING_SECONDS = 4 * QUICK_SECONDS
 # More threads would only queue for the interpreter, and each would keep a heap of its own.
 _THREADS = {"read": 6, "search": 2}
 _limiters = trio.lowlevel.RunVar[dict[str, trio.CapacityLimiter] | None]("limiters", None)
+_quick_reads = trio.lowlevel.RunVar[QuickReads | None]("quick_reads", None)
 _time_limited = False
 _inline = False
-_slow_at = -math.inf
 
 
 class _Overrun(BaseException):
@@ -44,40 +40,32 @@ async def compute(size: int, work: Callable[[], T]) -> T:
     return await trio.to_thread.run_sync(work, abandon_on_cancel=True)
 
 
-async def run(work: Callable[[], T], limiter: trio.CapacityLimiter, hold_loop: bool = False) -> T:
+async def run(work: Callable[[], T], limiter: trio.CapacityLimiter) -> T:
     """Like `trio.to_thread.run_sync` at half the cost. `work` has no context variables, and cannot call back."""
-    global _slow_at
     await trio.lowlevel.checkpoint_if_cancelled()
     try:
         limiter.acquire_nowait()
     except trio.WouldBlock:
         await limiter.acquire()
     try:
-        task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
-        wake = partial(token.run_sync_soon, trio.lowlevel.reschedule, task)
-        if hold_loop and time.monotonic() > _slow_at + _NO_WAITING_SECONDS:
-            future: Future[Any] = Future()
-            trio.lowlevel.start_thread_soon(work, future.set_result)
-            with contextlib.suppress(TimeoutError):
-                future.result(QUICK_SECONDS)
-            if future.done():
-                return cast(T, future.result().unwrap())
-            _slow_at = time.monotonic()
-            future.add_done_callback(lambda done: wake(done.result()))
-        else:
-            trio.lowlevel.start_thread_soon(work, wake)
-        return cast(T, await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED))
+        wake = partial(
+            trio.lowlevel.current_trio_token().run_sync_soon, trio.lowlevel.reschedule, trio.lowlevel.current_task()
+        )
+        trio.lowlevel.start_thread_soon(work, wake)
+        result: T = await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
+        return result
     finally:
         limiter.release()
 
 
 async def read(work: Callable[[], T], *, quick: bool = False) -> T:
-    """Runs a blocking read of the store. It is never abandoned, so the store is idle when it is closed.
-
-    For one that is usually `quick`, the event loop stands still, for QUICK_SECONDS at most. sqlite3 gives up the GIL
-    for each value, so beside a busy loop such a read costs several times as much, and slows the loop too.
-    """
-    return await run(work, _limiter("read"), quick)
+    """Runs a blocking read of the store. It is never abandoned, so the store is idle when it is closed."""
+    if quick:
+        if (quick_reads := _quick_reads.get()) is None:
+            _quick_reads.set(quick_reads := QuickReads())
+        if future := await quick_reads.attempt(work):
+            return future.result()
+    return await run(work, _limiter("read"))
 
 
 async def search(work: Callable[[], T]) -> T:

@@ -220,7 +220,8 @@ def simulate(scenario, seed=0, **options):
         patch.setattr(clock, "now", lambda: EPOCH + virtual_clock.current_time())
         patch.setattr(clock, "cpu_seconds", lambda: 0.0)
         patch.setattr(trio.to_thread, "run_sync", in_thread)
-        patch.setattr(threads, "run", lambda work, *_: in_thread(work))
+        patch.setattr(threads, "run", lambda work, _: in_thread(work))
+        patch.setattr(threads, "read", in_thread)
         patch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)  # the hook that Hypothesis uses
         patch.setattr(trio._core._run, "_r", random.Random(seed))
         patch.setattr(random, "random", random.Random(seed).random)
