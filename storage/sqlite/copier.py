@@ -4,6 +4,7 @@ import logging
 import os
 import sqlite3
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 from recentd.storage.sqlite.session import SqliteSession
@@ -12,9 +13,10 @@ from recentd.storage.sqlite.session import SqliteSession
 class Copier:
     """Only the thread that writes may use it."""
 
-    def __init__(self, path: Path, database: int) -> None:
+    def __init__(self, path: Path, database: int, reader: SqliteSession) -> None:
+        self._path = path
         self._database = database
-        self._session, self._reader = SqliteSession(path), SqliteSession(path)
+        self._reader = reader
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._copying: Future[None] | None = None
 
@@ -42,12 +44,11 @@ class Copier:
 
     def close(self) -> None:
         self._thread.shutdown()
-        self._reader.close()
-        self._session.close()
 
     def _copy(self) -> None:
         try:
-            self._session.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            with closing(SqliteSession(self._path)) as session:
+                session.execute("PRAGMA wal_checkpoint(PASSIVE)")
             os.fsync(self._database)  # SQLite leaves that to the checkpoint that reaches the end of the log
         except sqlite3.DatabaseError:
             pass  # nothing counts as copied, so the writer's checkpoint does it all

@@ -53,7 +53,7 @@ class SqliteDatabase:
                 self._scrub_due = bool(last_to_close.execute("SELECT id FROM scrub_due"))
                 self._wal_file = stack.enter_context(self._wal.open("rb", buffering=0)).fileno()
                 [(self._page_size,)] = last_to_close.execute("PRAGMA page_size")
-                self._copier = stack.enter_context(closing(Copier(path, self._file)))
+                self._copier = stack.enter_context(closing(Copier(path, self._file, last_to_close)))
                 self._open_files = stack.pop_all()
         except (sqlite3.Error, OSError) as error:
             raise CannotOpen(f"cannot open {path}: {error}") from None
