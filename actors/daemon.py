@@ -19,7 +19,7 @@ from recentd.actors.config import Config, StartupError
 from recentd.actors.conversation.services import Services
 from recentd.actors.conversation.sharing import sharing_of
 from recentd.actors.router import Router
-from recentd.actors.runtime import threads
+from recentd.actors.runtime import heap, threads
 from recentd.actors.runtime.events import Monitor, log
 from recentd.actors.runtime.locks import claim_folder
 from recentd.actors.search.embedder import Embedder, Embeddings, open_embeddings
@@ -45,8 +45,9 @@ _OTHER_DESCRIPTORS = 128
 def run(config: Config) -> None:
     """Serves until SIGTERM or Ctrl-C. Raises StartupError."""
     os.umask(0o077)
+    heap.share_between_threads()
     # A worker thread that holds the interpreter must hand it back soon, or every turn waits for it.
-    sys.setswitchinterval(0.0002)
+    sys.setswitchinterval(0.0001)
     with claim_socket(config.socket), claim_folder(config.data):
         try:
             with contextlib.closing(open_store(config.data, config.store)) as store:
@@ -141,6 +142,7 @@ def _announce(path: Path, http_url: str | None, router: Router) -> None:
     # What start-up built lives for ever, and a turn makes no cycles: collect less, and less often.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+    heap.trim()
     status = router.status()
     fields = {"socket": str(path), "store": status.store, "summarizer": status.summarizer}
     log.info("ready", extra={"fields": fields | ({"http": http_url} if http_url else {})})

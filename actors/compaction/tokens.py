@@ -1,7 +1,6 @@
 """Counting and cutting text with `o200k_base`, from the table shipped beside this file."""
 
 import binascii
-import ctypes
 import functools
 import gzip
 import io
@@ -49,8 +48,6 @@ def encoding() -> tiktoken.Encoding:
     del table
     result = tiktoken.Encoding("o200k_base", pat_str=_SPLIT_PATTERN, mergeable_ranks=ranks, special_tokens={})
     ranks.clear()  # tiktoken has copied them, and keeps these 35 MB only so that an encoding can be pickled
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc would keep 4 MB of what loading has freed
-        trim(0)
     return result
 
 

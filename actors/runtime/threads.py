@@ -15,7 +15,7 @@ T = TypeVar("T")
 # Below this, a hand-off to a thread costs more than the few milliseconds that it would spare other tasks.
 INLINE_BYTES = 64 * 1024
 INLINE_SECONDS = 0.02
-# More threads would only queue for the interpreter, and each would keep a heap of its own.
+# More threads would only queue for the interpreter.
 _THREADS = {"read": 6, "search": 2}
 _limiters = trio.lowlevel.RunVar[dict[str, trio.CapacityLimiter] | None]("limiters", None)
 _quick_reads = trio.lowlevel.RunVar[QuickReads | None]("quick_reads", None)
