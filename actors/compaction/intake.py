@@ -55,23 +55,27 @@ def json_message(packed: bytes) -> Message:
     """A message that JSON can hold exactly: a provider, an export and recent.json all need that."""
     try:
         _check_size(packed)
-        message = unpack(packed)
+        return _json_map(packed)
     except _DECODING_ERRORS as error:
         raise _undecodable(error) from None
-    if not isinstance(message, dict):
-        raise BadRequest("a message must be a map")
-    _check_json(message, 1)
-    return message
 
 
 def _abridged_message(packed: bytes) -> tuple[Message, int]:
     """Like `json_message`, without the middle of a long text. Also gives the count of that middle."""
     try:
         _check_size(packed)
-        short = abridged(packed, decode=json_message)
-        return json_message(short.message), count_chunks(short.chunks()) - count(short.ends)
+        short = abridged(packed, decode=_json_map)
+        return _json_map(short.message), count_chunks(short.chunks()) - count(short.ends)
     except _DECODING_ERRORS as error:
         raise _undecodable(error) from None
+
+
+def _json_map(packed: bytes) -> Message:
+    message = unpack(packed)
+    if not isinstance(message, dict):
+        raise BadRequest("a message must be a map")
+    _check_json(message, 1)
+    return message
 
 
 def _undecodable(error: Exception) -> BadRequest | TooLarge:
@@ -81,7 +85,7 @@ def _undecodable(error: Exception) -> BadRequest | TooLarge:
 
 
 def _check_size(packed: bytes) -> None:
-    """Counts a message's values without building them: each can take one byte packed, and sixty in memory."""
+    """Its bytes, and its values without building them: each can take one byte packed, and sixty in memory."""
     if len(packed) <= MAX_MESSAGE_VALUES:
         return
     if len(packed) > MAX_MESSAGE_BYTES:
