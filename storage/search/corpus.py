@@ -14,7 +14,7 @@ from recentd.protocol.messages.text import plain_text
 from recentd.storage.records import Entry
 from recentd.storage.search.ranking import NEIGHBOUR_SHARES, NO_MESSAGE, trait
 from recentd.storage.search.records import Member
-from recentd.storage.search.terms import MAX_WORD_CHARS, date_terms, speaker_terms, text_terms
+from recentd.storage.search.terms import MAX_WORD_CHARS, OVERLAP_CHARS, date_terms, speaker_terms, text_terms
 from recentd.storage.store import Store
 
 PAGE_BYTES = 48 * 1024  # a few milliseconds of work
@@ -22,7 +22,6 @@ PAGE_MESSAGES = 300
 
 _SPACING = max(map(abs, NEIGHBOUR_SHARES))  # empty positions, so that no message has neighbours in another conversation
 _ROW_BYTES = 100  # reading a message at all takes as long as this much of its text
-_OVERLAP = 512  # so that a word cut at the end of one piece is whole in the next
 _UNINDEXED = re.compile(b"\1+")
 
 
@@ -139,5 +138,5 @@ def _labels(day: str, speaker: str) -> set[str]:
 def _pieces(text: str, more: Iterable[str], labels: set[str]) -> Iterator[set[str]]:
     yield text_terms(text) | labels
     for chunk in more:
-        text = text[-_OVERLAP:] + chunk
+        text = text[-OVERLAP_CHARS:] + chunk
         yield text_terms(text)

@@ -24,7 +24,7 @@ _CACHED_CHARS = 40
 _CACHED_CHUNKS = 49_152
 # Other threads wait for each call into C, and normalising can make a text 18 times as long.
 _PIECE_CHARS = 4_096
-_OVERLAP = 2 * MAX_WORD_CHARS  # so that a word cut at the end of one piece is whole in the next
+OVERLAP_CHARS = 2 * MAX_WORD_CHARS  # so that a word cut at the end of one piece is whole in the next
 
 _UNSPACED_RUN = re.compile(f"[{UNSPACED}{HANGUL}]+")
 _ONE_CHARACTER_WORD = re.compile(f"[{HAN}{HANGUL}]")
@@ -51,7 +51,7 @@ class _TermsOfChunks(dict[str, tuple[str, ...]]):
         if len(chunk) > _CACHED_CHARS:
             starts = range(0, len(chunk), _PIECE_CHARS)
             return tuple(
-                term for at in starts for term in chunk_terms(chunk[max(0, at - _OVERLAP) : at + _PIECE_CHARS])
+                term for at in starts for term in chunk_terms(chunk[max(0, at - OVERLAP_CHARS) : at + _PIECE_CHARS])
             )
         if len(self) >= _CACHED_CHUNKS:
             self.clear()
