@@ -208,11 +208,14 @@ class Indexer:
         with trio.move_on_after(min(longest, MAX_REST_SECONDS)) as self._resting:
             while not self._quiet:
                 cpu_before = clock.cpu_seconds()
-                with trio.move_on_after(usual):
-                    while not self._quiet:  # noqa: ASYNC110 (an event would cost every append)
-                        await trio.sleep(QUIET_SECONDS)
+                await self._sleep_until_quiet(usual)
                 if clock.cpu_seconds() - cpu_before <= SATURATED_CPU * usual:
                     break
+
+    async def _sleep_until_quiet(self, most_seconds: float) -> None:
+        with trio.move_on_after(most_seconds):
+            while not self._quiet:  # noqa: ASYNC110 (an event would cost every append)
+                await trio.sleep(QUIET_SECONDS)
 
     @property
     def _quiet(self) -> bool:
