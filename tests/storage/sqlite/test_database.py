@@ -232,6 +232,11 @@ def test_the_log_stays_bounded_beside_busy_readers(opener, database, monkeypatch
             future.result()
 
 
+def start_copying(store):
+    head = commit(store, change(create(store), 4, entries=[entry(4, "x" * (backend._WAL_BYTES // 2))]))
+    return commit(store, change(head, 5, entries=[entry(5)]))
+
+
 def test_commits_go_on_while_the_log_is_copied(opener, database, monkeypatch):
     copying, may_finish, copy = threading.Event(), threading.Event(), Copier._copy
 
@@ -245,22 +250,15 @@ def test_commits_go_on_while_the_log_is_copied(opener, database, monkeypatch):
     commit(store, Erase(create(store)))
     scrub(store)
     try:
-        head = create(store, "large")
-        head = commit(store, change(head, 4, entries=[entry(4, "x" * (backend._WAL_BYTES // 2))]))
-        head = commit(store, change(head, 5, entries=[entry(5)]))
+        head = start_copying(store)
         assert copying.wait(30)
         assert commit(store, change(head, 6, entries=[entry(6)]))
     finally:
         may_finish.set()
     heads = interleave(store)
     assert store._database._unscrubbed_from is None  # or the next erasure would go through the whole file
-    assert commit(store, Erase(store.head("large")))
+    assert commit(store, Erase(store.head(head.name)))
     erase_half_and_look(store, heads, database)
-
-
-def start_copying(store):
-    head = commit(store, change(create(store), 4, entries=[entry(4, "x" * (backend._WAL_BYTES // 2))]))
-    return commit(store, change(head, 5, entries=[entry(5)]))
 
 
 def test_an_idle_store_blocks_no_other_programs_checkpoint(opener, database):
